@@ -1,0 +1,1 @@
+"""Small models that forecast, simulate and explain a field."""

@@ -1,0 +1,1 @@
+"""Files and objects to a `Record`, and arrays back to xarray."""

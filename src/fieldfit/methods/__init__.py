@@ -1,0 +1,1 @@
+"""One module a method: its settings, the candidates it offers and their dynamics."""

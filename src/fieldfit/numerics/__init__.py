@@ -1,0 +1,1 @@
+"""Terms, moments, solvers and integrators. Arrays in, arrays out; time is counted in steps."""

@@ -1,0 +1,1 @@
+"""From a field to a short state vector, and back."""
