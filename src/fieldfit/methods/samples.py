@@ -1,0 +1,126 @@
+"""The training data as a method sees them: short vectors, a step apart, in blocks of time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fieldfit.errors import DataError
+from fieldfit.numerics.arrays import Array
+
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """States and inputs, centred and scaled to a size of about 1. Time is counted in steps.
+
+    Stretches without a gap lie one after another, and `age` tells them apart: sample `k - lag`
+    came `lag` steps before sample `k` only where `age[k] >= lag`.
+
+    Attributes
+    ----------
+    states
+        Shape (samples, size): the user's variables, each with standard deviation 1, or mode
+        amplitudes on one common scale, the strongest first.
+    inputs
+        Shape (samples, inputs). Input k holds from time k to time k + 1.
+    age
+        Shape (samples,): the steps since the sample's stretch began.
+    run
+        Shape (samples,): the run that the sample belongs to. A gap doesn't begin a new run.
+    phase
+        Shape (samples,): the place in the seasonal cycle, in [0, 1); zero if there is none.
+    period
+        The steps in a seasonal cycle, or None.
+    zero
+        Shape (size + inputs,): where the user's own variables are zero. Equations are printed
+        about this point, so it is the origin about which they should be sparse.
+    reduced
+        Whether the states are mode amplitudes, of which a model may keep only the first.
+    """
+
+    states: Array
+    inputs: Array
+    age: Array
+    run: Array
+    phase: Array
+    period: float | None
+    zero: Array
+    reduced: bool
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def size(self) -> int:
+        """The number of states."""
+        return self.states.shape[1]
+
+    @property
+    def input_count(self) -> int:
+        """The number of inputs."""
+        return self.inputs.shape[1]
+
+    @cached_property
+    def stretches(self) -> list[slice]:
+        """The parts without a gap."""
+        edges = [*np.flatnonzero(self.age == 0).tolist(), len(self)]
+        return list(map(slice, edges, edges[1:]))
+
+    @cached_property
+    def block(self) -> Array:
+        """Shape (samples,): the block of time, from 0 to `FOLDS - 1`, that is held out together."""
+        edges = np.linspace(0, len(self), FOLDS + 1)[1:-1]
+        joints = np.flatnonzero(np.diff(self.run)) + 1
+        if joints.size:
+            # Holding out whole runs tests what a new run will ask of the model.
+            nearest = joints[np.abs(joints - edges[:, None]).argmin(axis=1)]
+            edges = np.where(np.abs(nearest - edges) < 0.4 * len(self) / FOLDS, nearest, edges)
+        return np.searchsorted(edges, np.arange(len(self)), side="right")
+
+    @cached_property
+    def warmup(self) -> int:
+        """The least history that held-out runs start with, and so the most that a model may need."""
+        lengths = np.sort([part.stop - part.start for part in self.stretches])
+        typical = lengths[np.searchsorted(np.cumsum(lengths), len(self) / 2)]
+        return int(np.clip(typical // 8, 1, 100))
+
+    def rows(self, lag: int, least: int = 1) -> Array:
+        """The samples with `lag` samples before them, of which there must be `least`."""
+        rows = np.flatnonzero(self.age >= lag)
+        if len(rows) < least:
+            raise DataError(
+                f"too few samples: the model has {least} coefficients an equation, but only "
+                f"{len(rows)} of the {len(self)} samples follow {lag} others without a gap. "
+                "Give more data, or ask for fewer modes or a simpler model."
+            )
+        return rows
+
+    def leading(self, size: int) -> "Samples":
+        """The same samples with only the first `size` states."""
+        zero = np.delete(self.zero, np.s_[size : self.size])
+        return replace(self, states=self.states[:, :size], zero=zero)
+
+    def last(self, count: int) -> "Samples":
+        """A copy of the last `count` samples."""
+        tail = {name: getattr(self, name)[-count:].copy() for name in _BY_SAMPLE}
+        tail["age"] = np.minimum(tail["age"], np.arange(len(tail["age"])))
+        return replace(self, **tail)
+
+    def mode_counts(self, modes: int | bool | None, most: int | None = None) -> list[int]:
+        """The numbers of states to try for a method's `modes` setting, at most `most`."""
+        if not self.reduced:
+            return [self.size]
+        if modes:
+            return [int(modes)]
+        limit = max(1, min(self.size, most or self.size))
+        return [count for count in _MODE_COUNTS if count < limit] + [limit]
+
+    def modes_setting(self, size: int) -> int | bool:
+        """The `modes` setting that records a model of `size` states."""
+        return size if self.reduced else False
+
+
+_BY_SAMPLE = ("states", "inputs", "age", "run", "phase")
+_MODE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)

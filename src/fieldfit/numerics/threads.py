@@ -1,0 +1,46 @@
+"""Threads for kernels that release the GIL."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` if that is set."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    if wanted.isdigit() and int(wanted):
+        return int(wanted)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (kernels call SciPy's BLAS, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """Keep BLAS on one thread, where its own threads would only get in the way."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `function` to each item. Callers cut work by size alone, so results never vary."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with serial_blas():
+        if thread_count() == 1:
+            return [function(item) for item in items]
+        pool = ThreadPoolExecutor(thread_count())
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
