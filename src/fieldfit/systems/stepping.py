@@ -76,7 +76,7 @@ def orbit(advance: Map, start: np.ndarray, samples: int) -> np.ndarray:
         for k in range(1, samples):
             states[k] = advance(states[k - 1])
     finite = np.isfinite(states).all(axis=1)
-    if not finite[-1]:
+    if not finite.all():
         step = int(finite.argmin())
         raise DivergenceError(
             f"The run diverged at step {step}. Give a smaller dt or a milder start.", step
