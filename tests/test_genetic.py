@@ -169,3 +169,9 @@ def test_wrong_settings_are_named(wrong):
 def test_wrong_problems_are_refused(cost, lower, upper, message):
     with pytest.raises(DataError, match=message):
         evolve(cost, lower, upper)
+
+
+def test_defaults_converge_with_many_genes():
+    t3 = np.random.default_rng(0).normal(size=(5, 15))
+    _, history = evolve_quadratic(np.eye(15), t3, (t3**2).sum(axis=1))
+    assert history[-1] < 2e-5 * (t3**2).sum()

@@ -12,7 +12,7 @@ from fieldfit.errors import DataError
 Cost = Callable[[np.ndarray], np.ndarray]
 
 GENERATIONS_PER_GENE = 100
-# A default run's time grows as the square of the number of genes, to about a minute at this many.
+# A default run's time grows as the square of the number of genes: some 20 seconds at this many.
 MOST_GENES = 1000
 # Random choices are drawn for as many generations at once as hold about this many genes.
 BLOCK = 2**17
@@ -46,7 +46,7 @@ class Genetic:
     initial_population: int = 500
     population: int = 100
     keep: int | None = None
-    mutation_rate: float = 0.8
+    mutation_rate: float = 0.5
     mutation: Literal["gene", "chromosome"] = "chromosome"
     generations: int | None = None
     whiten: bool = True
