@@ -1,1 +1,9 @@
-"""Small models that forecast, simulate and explain a field."""
+"""Small models that forecast, simulate and explain a field.
+
+The public names are listed in `__init__.pyi`, and imported when first used.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

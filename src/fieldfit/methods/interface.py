@@ -13,6 +13,8 @@ from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 
+MOST_TERMS = 6000
+
 
 class Symbol(NamedTuple):
     """What a variable of an equation stands for: a state or input `lag` steps back, harmonic
@@ -159,3 +161,12 @@ def check_counts(method: object, **lowest: int) -> None:
                 f"{type(method).__name__}({name}={value!r}): {name} must be a whole number of at "
                 f"least {least}. Leave it out to have it chosen from the data."
             )
+
+
+def check_terms(count: int) -> None:
+    """Refuse a model whose moments would not fit in memory, before any is computed."""
+    if count > MOST_TERMS:
+        raise DataError(
+            f"The model would have {count:,} terms an equation; the limit is {MOST_TERMS:,}. "
+            "Ask for fewer modes, a lower degree or a shorter memory."
+        )

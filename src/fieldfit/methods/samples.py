@@ -25,8 +25,8 @@ class Samples:
         amplitudes on one common scale, the strongest first.
     inputs
         Shape (samples, inputs). Input k holds from time k to time k + 1.
-    age
-        Shape (samples,): the steps since the sample's stretch began.
+    tick
+        Shape (samples,): the steps since the sample's run began.
     run
         Shape (samples,): the run that the sample belongs to. A gap doesn't begin a new run.
     phase
@@ -42,7 +42,7 @@ class Samples:
 
     states: Array
     inputs: Array
-    age: Array
+    tick: Array
     run: Array
     phase: Array
     period: float | None
@@ -65,8 +65,14 @@ class Samples:
     @cached_property
     def stretches(self) -> list[slice]:
         """The parts without a gap."""
-        edges = [*np.flatnonzero(self.age == 0).tolist(), len(self)]
+        breaks = np.flatnonzero((np.diff(self.tick) != 1) | (self.run[1:] != self.run[:-1])) + 1
+        edges = [0, *breaks.tolist(), len(self)]
         return list(map(slice, edges, edges[1:]))
+
+    @cached_property
+    def age(self) -> Array:
+        """Shape (samples,): the steps since the sample's stretch began."""
+        return np.concatenate([np.arange(part.stop - part.start) for part in self.stretches])
 
     @cached_property
     def block(self) -> Array:
@@ -91,7 +97,7 @@ class Samples:
         rows = np.flatnonzero(self.age >= lag)
         if len(rows) < least:
             raise DataError(
-                f"too few samples: the model has {least} coefficients an equation, but only "
+                f"Too few samples: the model has {least} coefficients an equation, but only "
                 f"{len(rows)} of the {len(self)} samples follow {lag} others without a gap. "
                 "Give more data, or ask for fewer modes or a simpler model."
             )
@@ -104,9 +110,7 @@ class Samples:
 
     def last(self, count: int) -> "Samples":
         """A copy of the last `count` samples."""
-        tail = {name: getattr(self, name)[-count:].copy() for name in _BY_SAMPLE}
-        tail["age"] = np.minimum(tail["age"], np.arange(len(tail["age"])))
-        return replace(self, **tail)
+        return replace(self, **{name: getattr(self, name)[-count:].copy() for name in _BY_SAMPLE})
 
     def mode_counts(self, modes: int | bool | None, most: int | None = None) -> list[int]:
         """The numbers of states to try for a method's `modes` setting, at most `most`."""
@@ -122,5 +126,5 @@ class Samples:
         return size if self.reduced else False
 
 
-_BY_SAMPLE = ("states", "inputs", "age", "run", "phase")
+_BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
 _MODE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)

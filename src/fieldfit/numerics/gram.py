@@ -82,6 +82,13 @@ def _add_tile(work: Array, lower: Array, upper: Array, i: int, j: int, sums: Arr
         sums[row, b3] += t3
 
 
+@helper
+def _copy(source: Array, start: int, count: int, work: Array, first: int) -> None:
+    for row in range(len(source)):
+        for k in range(count):
+            work[first + row, k] = source[row, np.uint64(start + k)]
+
+
 @kernel
 def _accumulate(
     vectors: Array,
@@ -94,18 +101,16 @@ def _accumulate(
     work: Array,
     sums: Array,
 ) -> None:
-    variables = vectors.shape[1]
+    variables, samples = vectors.shape
     first_target = 1 + variables + left.size
-    for start in range(0, len(vectors), _BLOCK):
-        count = min(_BLOCK, len(vectors) - start)
+    for start in range(0, samples, _BLOCK):
+        count = min(_BLOCK, samples - start)
         if count < _BLOCK:
             work[:] = 0.0
         for k in range(count):
             work[0, k] = 1.0
-            for v in range(variables):
-                work[1 + v, k] = vectors[start + k, v]
-            for t in range(targets.shape[1]):
-                work[first_target + t, k] = targets[start + k, t]
+        _copy(vectors, start, count, work, 1)
+        _copy(targets, start, count, work, first_target)
         multiply(left, right, work, 1 + variables)
         for j in range(0, upper.size, 4):
             for i in range(0, reach[j + 3], 4):
@@ -121,7 +126,7 @@ def complete_gram(vectors: Array, targets: Array, degree: int) -> Array:
 
     def partial(rows: slice) -> Array:
         sums = np.zeros((size + 1, size + 1))
-        parts = np.ascontiguousarray(vectors[rows]), np.ascontiguousarray(targets[rows])
+        parts = np.ascontiguousarray(vectors[rows].T), np.ascontiguousarray(targets[rows].T)
         _accumulate(*parts, left, right, lower, upper, reach, _aligned(size + 1), sums)
         return sums[:size, :size]
 

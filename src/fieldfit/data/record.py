@@ -1,0 +1,108 @@
+"""Runs of outputs and inputs, stacked into matrices with time first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fieldfit.data.clock import Clock
+from fieldfit.data.layout import Layout
+from fieldfit.errors import DataError
+
+MOST_INPUTS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The rows of all runs, one after another. Missing values are NaN.
+
+    Attributes
+    ----------
+    outputs
+        Shape (rows, cells), a NumPy or a Dask array.
+    inputs
+        Shape (rows, inputs).
+    run, tick
+        Shape (rows,): each row's run, and its steps since that run began.
+    clocks
+        One for each run, all with the same step.
+    """
+
+    outputs: Any
+    inputs: np.ndarray
+    run: np.ndarray
+    tick: np.ndarray
+    clocks: tuple[Clock, ...]
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[xr.Dataset], outputs: Layout, inputs: Layout, like: Clock | None = None
+    ) -> "Record":
+        """Stack tidy runs. Their step must be that of `like`, or of the longest run."""
+        if any(run.sizes["time"] == 0 for run in runs):
+            raise DataError("The data hold no samples. Check the period that was selected.")
+        longest = None
+        if like is None:
+            longest = max(runs, key=lambda run: run.sizes["time"])
+            like = Clock.of(longest["time"])
+        clocks, ticks = zip(*(_timed(run, like, run is longest) for run in runs), strict=True)
+        return cls(
+            _stacked([outputs.matrix(run) for run in runs]),
+            np.asarray(_stacked([inputs.matrix(run) for run in runs]), float),
+            np.repeat(np.arange(len(runs)), [len(part) for part in ticks]),
+            _stacked(ticks),
+            clocks,
+        )
+
+    def __len__(self) -> int:
+        return len(self.tick)
+
+    def rows(self, rows: slice | np.ndarray) -> "Record":
+        """Some of the rows."""
+        parts = {name: getattr(self, name)[rows] for name in ("outputs", "inputs", "run", "tick")}
+        return replace(self, **parts)
+
+
+def layouts(data: xr.Dataset, inputs: Sequence[str]) -> tuple[Layout, Layout]:
+    """The layouts of the variables to model, and of those that drive them."""
+    varying = [
+        str(name)
+        for name, array in data.data_vars.variables.items()
+        if "time" in array.dims and array.dtype.kind in "biuf"
+    ]
+    for name in inputs:
+        if name not in varying:
+            raise DataError(
+                f"The input {name!r} is not among the variables that vary in time: "
+                f"{', '.join(varying)}. Name one of those."
+            )
+    modelled = [name for name in varying if name not in inputs]
+    if not modelled:
+        raise DataError(
+            "The data have no variable left to model: none, other than the inputs, holds real "
+            "numbers along time. Check the time axis and the inputs."
+        )
+    driving = Layout.of(data, list(dict.fromkeys(inputs)))
+    if driving.cells > MOST_INPUTS:
+        raise DataError(
+            f"The inputs have {driving.cells:,} values a step; the limit is {MOST_INPUTS}. "
+            "Reduce them to a few series, such as regional means."
+        )
+    return Layout.of(data, modelled), driving
+
+
+def _timed(run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clock, np.ndarray]:
+    time = run["time"]
+    if time.attrs.get("implied"):
+        # Rows without stamps count steps, which can't say where in the year they lie.
+        if like.dated:
+            raise DataError("The data have no times, but dates are expected. Add a time axis.")
+        return replace(like, origin=0), time.values - time.values[0]
+    clock = like if is_own else Clock.of(time, like)
+    return clock, clock.ticks(time.values)
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

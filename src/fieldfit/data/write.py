@@ -1,0 +1,104 @@
+"""Output files. Each appears whole or not at all, and text in it stays text."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import xarray as xr
+
+from fieldfit.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+RESULT_SUFFIXES = (".nc", ".csv", ".zarr")
+MOST_CSV_ROWS = 20_000_000
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """A place to write to, which takes the place of `path` only if all goes well."""
+    check_target(path)
+    target = Path(path).resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fieldfit-") as folder:
+        draft = Path(folder) / target.name
+        yield draft
+        if draft.is_dir() and target.exists():
+            target.rename(Path(folder) / f"old-{target.name}")
+        draft.replace(target)
+
+
+def check_target(path: PathLike, sources: Iterable[PathLike] = ()) -> None:
+    """Refuse a path that can't be written, or that would replace one of `sources`."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise DataError(f"Can't write {path}: its folder doesn't exist. Create it first.")
+    is_store = any((target / name).exists() for name in ("zarr.json", ".zgroup"))
+    if target.is_dir() and not (is_store and target.suffix.lower() == ".zarr"):
+        raise DataError(f"Can't write {path}: it is a folder. Give a file's name.")
+    for source in (Path(source).resolve() for source in sources):
+        nested = source in target.parents or target in source.parents
+        if source.exists() and (nested or (target.exists() and target.samefile(source))):
+            raise DataError(f"The output {path} is one of the inputs. Choose another name.")
+
+
+def check_format(path: PathLike) -> str:
+    """The suffix of `path`, if results can be written in that format."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in RESULT_SUFFIXES:
+        raise DataError(f"Can't write {path}. End its name in {' or '.join(RESULT_SUFFIXES)}.")
+    return suffix
+
+
+def write(result: xr.Dataset, path: PathLike) -> None:
+    """Write a forecast or a simulation as NetCDF, Zarr or CSV, by the suffix of `path`.
+
+    A lazy result is computed and written a chunk at a time.
+    """
+    suffix = check_format(path)
+    with atomic(path) as draft:
+        if suffix == ".csv":
+            _write_csv(result, draft)
+        elif suffix == ".zarr":
+            _with_plain_names(result).to_zarr(draft, consolidated=False)
+        else:
+            _with_plain_names(result).to_netcdf(draft, engine="netcdf4")
+
+
+def _with_plain_names(result: xr.Dataset) -> xr.Dataset:
+    """Respell the names that NetCDF and Zarr can't hold, keeping each as a `long_name`."""
+    for name in map(str, list(result.data_vars)):
+        plain = "".join(c if c.isprintable() and c not in "/\\" else "_" for c in name).strip()
+        if not plain[:1].isalnum() and not plain.startswith("_"):
+            plain = f"_{plain}"
+        if plain != name:
+            while plain in result.variables:
+                plain += "_"
+            result = result.rename({name: plain})
+            result[plain].attrs = {"long_name": name, **result[plain].attrs}
+    return result
+
+
+def _write_csv(result: xr.Dataset, path: Path) -> None:
+    rows = 1
+    for size in result.sizes.values():
+        rows *= size
+    if rows > MOST_CSV_ROWS:
+        raise DataError(
+            f"The result has {rows:,} rows; the limit for CSV is {MOST_CSV_ROWS:,}. "
+            "Write it to a .nc or .zarr file."
+        )
+    dims = dict.fromkeys(dim for array in result.data_vars.values() for dim in array.dims)
+    table = result.to_dataframe(list(dims)).reset_index()
+    names = [name for name in table if name not in result.data_vars] + list(result.data_vars)
+    table = table[names]
+    for name in names:
+        if result[name].dtype.kind in "UT" or isinstance(table[name].iloc[0], str):
+            table[name] = table[name].map(_as_text)
+    table.to_csv(path, index=False, header=[_as_text(str(name)) for name in names])
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

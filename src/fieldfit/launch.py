@@ -1,0 +1,189 @@
+"""Where runs start in a history, and the inputs that drive them from there."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fieldfit.data.clock import Clock
+from fieldfit.data.read import as_runs
+from fieldfit.data.record import Record
+from fieldfit.encoding import Encoding
+from fieldfit.errors import DataError, ExtrapolationWarning
+from fieldfit.methods.samples import Samples
+from fieldfit.numerics.arrays import Array
+
+# Without inputs, no dynamics look further back than this beyond their window.
+LOOKBACK = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One run of history, with the samples `at` which to start.
+
+    Attributes
+    ----------
+    clock, samples
+        The history's time axis, and its complete samples.
+    at
+        Shape (starts,): positions in `samples`.
+    input_ticks, inputs
+        The times (rows,) at which inputs are known or missing, and their values as given.
+    """
+
+    clock: Clock
+    samples: Samples
+    at: Array
+    input_ticks: Array
+    inputs: Array
+
+    @property
+    def ticks(self) -> Array:
+        """Shape (starts,): the times of the starts."""
+        return self.samples.tick[self.at]
+
+    def drive(self, encoding: Encoding, ticks: Array, phase: Array) -> Array:
+        """The scaled inputs (starts, steps, inputs) at `ticks` (starts, steps)."""
+        count = encoding.input_layout.cells
+        if not count:
+            return np.empty((*ticks.shape, 0))
+        rows = np.searchsorted(self.input_ticks, ticks).clip(max=len(self.input_ticks) - 1)
+        values = self.inputs[rows]
+        unknown = (self.input_ticks[rows] != ticks) | ~np.isfinite(values).all(axis=2)
+        if unknown.any():
+            raise DataError(
+                f"The run needs {', '.join(encoding.input_layout.columns)} at "
+                f"{self.clock.times(ticks[unknown][0])}, and neither the history nor the inputs "
+                "give a value there. Give `inputs` (--inputs) for every step to come."
+            )
+        return encoding.scaled_inputs(values.reshape(-1, count), phase.ravel()).reshape(
+            values.shape
+        )
+
+
+def launches(
+    encoding: Encoding, window: int, history: Any, starts: Any, inputs: Any
+) -> list[Launch]:
+    """One launch for each run of `history`, at the times `starts` or its last complete sample."""
+    whole = encoding.record(history)
+    edges = np.searchsorted(whole.run, np.arange(len(whole.clocks) + 1))
+    found = []
+    for number, clock in enumerate(whole.clocks):
+        record = whole.rows(slice(edges[number], edges[number + 1]))
+        wanted = None if starts is None else np.atleast_1d(clock.ticks(starts))
+        samples = _samples(encoding, record, window, wanted)
+        at = _positions(samples, clock, window, wanted)
+        known = _continued(encoding, clock, record.tick, record.inputs, inputs)
+        found.append(Launch(clock, samples, at, *known))
+    return found
+
+
+def launch_after(encoding: Encoding, window: int, samples: Samples, inputs: Any) -> Launch:
+    """The launch at the end of the training samples."""
+    clock = encoding.clocks[samples.run[-1]]
+    at = _positions(samples, clock, window, None)
+    nothing = np.full((1, samples.input_count), np.nan)
+    return Launch(
+        clock, samples, at, *_continued(encoding, clock, samples.tick[at], nothing, inputs)
+    )
+
+
+def _samples(encoding: Encoding, record: Record, window: int, wanted: Array | None) -> Samples:
+    """Project only as much of a long history as the starts can need."""
+    if wanted is not None and not wanted.size:
+        raise DataError("`starts` is empty. Give times of the history, or leave it out.")
+    first, last = (
+        (len(record),) * 2
+        if wanted is None
+        else np.searchsorted(record.tick, [wanted.min(), wanted.max()])
+    )
+    begin = 0 if encoding.input_layout.cells else max(0, first - window - LOOKBACK)
+    try:
+        return encoding.samples(record.rows(slice(begin, last + 1)))
+    except DataError:
+        if not begin:
+            raise
+        return encoding.samples(record)
+
+
+def _positions(samples: Samples, clock: Clock, window: int, wanted: Array | None) -> Array:
+    at = np.array([len(samples) - 1])
+    if wanted is not None:
+        at = np.searchsorted(samples.tick, wanted).clip(max=len(samples) - 1)
+        absent = samples.tick[at] != wanted
+        if absent.any():
+            raise DataError(
+                f"The history has no complete sample at the start {clock.times(wanted[absent][0])}. "
+                "Start at one of its times that has values."
+            )
+    short = samples.age[at] < window - 1
+    if short.any():
+        start = at[short][0]
+        raise DataError(
+            f"The model starts from {window} samples in a row, but the history has only "
+            f"{samples.age[start] + 1} up to {clock.times(samples.tick[start])}. "
+            "Give a longer history, or start later."
+        )
+    return at
+
+
+def _continued(
+    encoding: Encoding, clock: Clock, ticks: Array, values: Array, inputs: Any
+) -> tuple[Array, Array]:
+    """The history's inputs, followed by those to come."""
+    if inputs is None:
+        return ticks, values
+    layout = encoding.input_layout
+    if not layout.cells:
+        raise DataError("The model was fitted without inputs, so it takes none. Leave them out.")
+    if isinstance(inputs, dict):
+        dims = {variable.name: ("time", *variable.dims) for variable in layout.variables}
+        inputs = xr.Dataset({k: (dims.get(k, "time"), np.asarray(v)) for k, v in inputs.items()})
+    elif isinstance(inputs, xr.DataArray) and inputs.name is None and len(layout.variables) == 1:
+        inputs = inputs.rename(layout.variables[0].name)
+
+    if isinstance(inputs, np.ndarray | list | tuple):
+        coming = np.asarray(inputs, float)
+        if coming.ndim == 0 or coming.size != len(coming) * layout.cells:
+            raise DataError(
+                f"The inputs have the shape {coming.shape}. Give one row a step, with a column for "
+                f"each of {', '.join(layout.labels())}."
+            )
+        coming, ahead = coming.reshape(-1, layout.cells), np.arange(len(coming))
+    else:
+        run, *others = as_runs(inputs, resample_to=clock)
+        if others:
+            raise DataError("The inputs hold several runs. Give one at a time.")
+        coming, time = np.asarray(layout.matrix(run), float), run["time"]
+        if time.attrs.get("implied"):
+            ahead = time.values - time.values[0]
+        else:
+            ahead = Clock.of(time, clock).ticks(time.values)
+            if clock.ticks(time.values[0]) != ticks[-1] + 1:
+                raise DataError(
+                    f"The inputs begin at {time.values[0]}, but the step after the history is "
+                    f"{clock.times(ticks[-1] + 1)}. Give inputs that continue it."
+                )
+    return np.append(ticks, ticks[-1] + 1 + ahead), np.concatenate([values, coming])
+
+
+def warn_outside(encoding: Encoding, limits: Array, inputs: Array) -> None:
+    """Warn of scaled `inputs` (..., inputs) well outside the training `limits` (2, inputs)."""
+    if not inputs.size:
+        return
+    flat = inputs.reshape(-1, inputs.shape[-1])
+    reached = np.stack([flat.min(axis=0), flat.max(axis=0)])
+    slack = 0.05 * (limits[1] - limits[0]) + 1e-9
+    outside = (reached[0] < limits[0] - slack) | (reached[1] > limits[1] + slack)
+    for number in np.flatnonzero(outside):
+        both = np.concatenate([reached, limits])[:, number] - encoding.zero[-len(slack) + number]
+        low, high, least, most = both / encoding.input_basis.weights[number]
+        name = encoding.input_layout.labels()[number] + "'s anomaly" * encoding.season.removed
+        warnings.warn(
+            f"The input {name} runs from {low:.4g} to {high:.4g}, but the model was trained on "
+            f"{least:.4g} to {most:.4g}. Outside that range nothing supports its answer.",
+            ExtrapolationWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,193 @@
+"""The one selection loop: methods offer candidates, held-out runs score them, one is refitted."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fieldfit import progress
+from fieldfit.errors import DataError, DivergenceError
+from fieldfit.methods.interface import Candidate, Dynamics, Method
+from fieldfit.methods.samples import Samples
+from fieldfit.methods.stability import check_long_run
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.threads import serial_blas
+from fieldfit.scoring import HeldOut, Score
+from fieldfit.spread import calibrate
+from fieldfit.targets import Target
+
+# A more complex class must gain this many standard errors, and this share of the error.
+_STANDARD_ERRORS = 1.5
+_LEAST_GAIN = 0.01
+# Errors below this share of the data's size are rounding, and tie.
+_EXACT = 1e-7
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One line of the table of candidates. `error` is a share of the mean's, or None."""
+
+    settings: str
+    complexity: str
+    error: float | None
+    note: str
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """How a model was chosen.
+
+    Attributes
+    ----------
+    target, horizon
+        What the held-out runs had to get right, and for how many steps.
+    standings
+        Every candidate, the best first.
+    reason
+        Why the winner won.
+    error, persistence, climatology
+        Shape (leads,): held-out errors, as shares of climatology's over all leads.
+    spread
+        Shape (leads,): the factors that make an ensemble as wide as its held-out errors.
+    """
+
+    target: str
+    horizon: int
+    standings: tuple[Standing, ...]
+    reason: str
+    error: Array
+    persistence: Array
+    climatology: Array
+    spread: Array
+
+
+@dataclass(eq=False)
+class _Entry:
+    candidate: Candidate
+    fitted: list[Dynamics] = field(default_factory=list)
+    score: Score | None = None
+    failure: DataError | DivergenceError | None = None
+
+    @property
+    def value(self) -> float:
+        return np.inf if self.score is None else self.score.value
+
+
+class _Contest:
+    """The entries so far. Nothing is held out until a score is needed."""
+
+    def __init__(self, samples: Samples, target: Target, horizon: int | None) -> None:
+        self.entries: list[_Entry] = []
+        self._setting = samples, target, horizon
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        return HeldOut(*self._setting)
+
+    @property
+    def horizon(self) -> int:
+        return self.held_out.horizon
+
+    @property
+    def best(self) -> float:
+        return min(map(self.judge, self.entries), default=np.inf)
+
+    def enter(self, candidate: Candidate) -> None:
+        self.entries.append(_Entry(candidate))
+
+    def score(self, candidate: Candidate) -> float:
+        self.enter(candidate)
+        return self.judge(self.entries[-1])
+
+    def judge(self, entry: _Entry) -> float:
+        if entry.score is None and entry.failure is None:
+            held_out = self.held_out
+            progress.advance(f"Trying {type(entry.candidate.settings).__name__}")
+            try:
+                entry.fitted = [entry.candidate.fit(fold.number) for fold in held_out.folds]
+                entry.score = held_out.score(entry.fitted)
+            except (DataError, DivergenceError) as failure:
+                entry.failure = failure.with_traceback(None)
+        return entry.value
+
+
+def select(
+    method: Method,
+    samples: Samples,
+    target: Target,
+    horizon: int | None,
+    target_name: str,
+) -> tuple[Candidate, Dynamics, Choice | None]:
+    """The winning candidate, its fit to all samples, and how it was chosen if it had rivals."""
+    contest = _Contest(samples, target, horizon)
+    with serial_blas():
+        method.offer(samples, contest)
+        entries = contest.entries
+        if len(entries) == 1 and entries[0].score is None:
+            return entries[0].candidate, entries[0].candidate.fit(None), None
+        entries.sort(key=contest.judge)
+        winner, dynamics, reason = _winner(entries, samples)
+        assert winner.score is not None
+        held_out = contest.held_out
+        choice = Choice(
+            target_name,
+            held_out.horizon,
+            tuple(_standing(entry, entry is winner) for entry in entries),
+            f"{reason} {winner.candidate.remark}".strip(),
+            winner.score.by_lead,
+            held_out.persistence.by_lead,
+            held_out.climatology.by_lead,
+            calibrate(held_out, winner.fitted),
+        )
+    return winner.candidate, dynamics, choice
+
+
+def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, str]:
+    """The best of the simplest class that the very best doesn't clearly beat, if it holds up."""
+    while standing := [entry for entry in ranked if entry.failure is None]:
+        best = standing[0]
+        leaders = {entry.candidate.complexity: entry for entry in reversed(standing)}
+        winner = next(
+            leaders[kind] for kind in sorted(leaders) if not _clearly_beats(best, leaders[kind])
+        )
+        progress.advance("Fitting the winner")
+        try:
+            dynamics = winner.candidate.fit(None)
+            check_long_run(dynamics, samples)
+        except (DataError, DivergenceError) as failure:
+            winner.failure = failure
+            continue
+        return winner, dynamics, _reason(winner, best, ranked)
+    first = ranked[0]
+    raise DataError(f"No candidate held up. {first.candidate.settings}: {first.failure}")
+
+
+def _clearly_beats(best: _Entry, simpler: _Entry) -> bool:
+    assert best.score is not None and simpler.score is not None
+    if simpler.value - best.value <= _LEAST_GAIN * simpler.value + _EXACT:
+        return False
+    # Relative gains, so that the part of time with the largest errors doesn't decide alone.
+    ours, theirs = best.score.by_part, simpler.score.by_part
+    gains = (theirs - ours) / (theirs + ours + _EXACT)
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
+    if winner is best:
+        reason = f"It had the lowest held-out error of {len(ranked)} candidates"
+        failed = ranked.index(best)
+        return reason + (f", after {failed} that didn't hold up in long runs." if failed else ".")
+    return (
+        f"Of {len(ranked)} candidates it is the simplest that none clearly beats: the best, "
+        f"{best.candidate.settings}, had {1 - best.value / winner.value:.1%} less held-out error, "
+        "which is within the noise."
+    )
+
+
+def _standing(entry: _Entry, won: bool) -> Standing:
+    note = "chosen" if won else str(entry.failure or "")
+    if not note and entry.score is not None and entry.score.diverged:
+        note = f"diverged in {entry.score.diverged} of {len(entry.fitted)} folds"
+    complexity = entry.candidate.complexity.name.lower().replace("_", " ")
+    error = None if entry.score is None else entry.value
+    return Standing(repr(entry.candidate.settings), complexity, error, note)

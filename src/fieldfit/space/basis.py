@@ -1,0 +1,167 @@
+"""The map between a field and its state: remove the climatology, weigh, project. And back."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fieldfit.data.layout import Layout
+from fieldfit.errors import DataError
+from fieldfit.numerics.arrays import Array
+from fieldfit.space.climatology import Anomalies, Climatology
+from fieldfit.space.eofs import find_eofs, probes_for
+from fieldfit.space.scan import Sums, scan
+
+# A time at which the cells that are seen hold less of the variance than this is a gap.
+_LEAST_SEEN = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """`state = patterns @ (weights * (field - climatology))`.
+
+    Attributes
+    ----------
+    climatology
+        Shape (shapes, cells): coefficients of the season's shapes. NaN under a mask.
+    weights
+        Shape (cells,); 0 for a cell that is masked or constant.
+    patterns
+        Shape (modes, cells), orthonormal. None if each weighted cell is a state.
+    variances
+        Shape (states,).
+    remainder
+        Shape (cells,): the standard deviation, in the data's units, that no mode holds.
+    """
+
+    climatology: Array
+    weights: Array
+    patterns: Array | None
+    variances: Array
+    remainder: Array
+
+    @classmethod
+    def plain(cls, matrix: Any, shapes: Array, keep_constant: bool = False) -> "Basis":
+        """Each column that varies is a state, with standard deviation 1."""
+        found = Climatology.of(matrix, shapes)
+        size = np.sqrt(found.variance)
+        if keep_constant:
+            level = np.abs(np.nan_to_num(found.coefficients[0]))
+            size = np.where(size > 0, size, np.where(level > 0, level, 1.0))
+        weights = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
+        return cls(found.coefficients, weights, None, np.ones((size > 0).sum()), 0 * size)
+
+    @classmethod
+    def reduced(
+        cls, matrix: Any, shapes: Array, layout: Layout, areas: Array, modes: int
+    ) -> tuple["Basis", Array]:
+        """The leading EOFs, with each variable given the same total variance; and the states."""
+        found = Climatology.of(matrix, shapes, probes_for(matrix, modes))
+        weights = np.zeros(layout.cells)
+        for columns in layout.columns.values():
+            total = areas[columns] @ found.variance[columns]
+            if total > 0:
+                weights[columns] = np.sqrt(areas[columns] / total) * (found.variance[columns] > 0)
+        require_variation(weights)
+
+        # Zeros stand in for a patchy cell's missing values; boosting it makes up for them.
+        boosted = weights / np.where(weights > 0, found.coverage, 1.0)
+        boosted = np.minimum(boosted, 4 * weights)
+        anomalies = Anomalies(shapes, found.coefficients, boosted)
+        patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketch * boosted)
+        filled = amplitudes.any(axis=1)
+        variances = np.mean(amplitudes[filled] ** 2, axis=0)
+        held = np.einsum("m,mc,mc->c", variances, patterns, patterns)
+        held = np.divide(held, weights**2, out=np.zeros_like(held), where=weights > 0)
+        remainder = np.sqrt((found.variance - held).clip(0))
+
+        scale = np.sqrt(variances[0])
+        basis = cls(found.coefficients, weights / scale, patterns, variances / scale**2, remainder)
+        complete = filled.all() and (found.coverage[weights > 0] == 1).all()
+        return basis, amplitudes / scale if complete else basis.encode(matrix, shapes)
+
+    @property
+    def size(self) -> int:
+        """The number of states."""
+        return len(self.variances)
+
+    @cached_property
+    def active(self) -> Array:
+        """The columns that the state describes."""
+        return np.flatnonzero(self.weights)
+
+    @property
+    def lost_variance(self) -> float:
+        """What the remainder adds to the states' total variance."""
+        return float(np.sum((self.remainder * self.weights) ** 2))
+
+    @cached_property
+    def maps(self) -> Array:
+        """Shape (states, cells): the anomaly, in the data's units, of one unit of each state."""
+        maps = np.zeros((self.size, self.weights.size))
+        if self.patterns is None:
+            maps[np.arange(self.size), self.active] = 1 / self.weights[self.active]
+        else:
+            np.divide(self.patterns, self.weights, out=maps, where=self.weights > 0)
+        maps[:, np.isnan(self.climatology[0])] = np.nan
+        return maps
+
+    def encode(self, matrix: Any, shapes: Array) -> Array:
+        """The states (rows, states) of a matrix (rows, cells). NaN where too much is missing."""
+        anomalies = Anomalies(shapes, self.climatology, self.weights)
+        if self.patterns is None:
+            values = anomalies(np.asarray(matrix), slice(None), slice(None), missing=np.nan)
+            return values if self.size == self.weights.size else values[:, self.active]
+        sums = scan("Projection", matrix, partial(_project, anomalies, self.patterns)).by_row
+        assert sums is not None
+        states, patchy = sums[:, :-1], np.flatnonzero(sums[:, -1])
+        if patchy.size:
+            anomalies = Anomalies(shapes[patchy], self.climatology, self.weights)
+            kernel = partial(_fit_to_seen, anomalies, self)
+            states[patchy] = scan("Missing cells", matrix[patchy], kernel, "rows").by_row
+        return states
+
+    def project(self, anomaly: Array) -> Array:
+        """The states (..., states) of anomalies (..., cells), of which NaN counts as 0."""
+        weighted = np.nan_to_num(anomaly) * self.weights
+        return weighted[..., self.active] if self.patterns is None else weighted @ self.patterns.T
+
+    def decode(self, states: Array, columns: slice = slice(None)) -> Array:
+        """The anomalies (..., cells) of the leading `states` (..., any number)."""
+        maps = self.maps[: states.shape[-1], columns]
+        if self.patterns is None and maps.shape[1] == 1:
+            state = int(np.abs(np.nan_to_num(maps)).argmax())
+            return states[..., state, None] * maps[state]
+        return (states.reshape(-1, len(maps)) @ maps).reshape(*states.shape[:-1], maps.shape[1])
+
+
+def require_variation(weights: Array) -> None:
+    """Refuse a record in which no cell has any weight."""
+    if not weights.any():
+        raise DataError(
+            "Nothing varies once the mean and any seasonal cycle are removed, so there is nothing "
+            "to model. Check the variables, or keep the cycle with season=False (--season false)."
+        )
+
+
+def _project(anomalies: Anomalies, patterns: Array, tile: Array, rows: slice, cells: slice) -> Sums:
+    values = anomalies(tile, rows, cells, missing=np.nan)
+    states = values @ patterns[:, cells].T
+    return Sums(np.column_stack([states, ~np.isfinite(states[:, 0])]))
+
+
+def _fit_to_seen(anomalies: Anomalies, basis: Basis, *tile: Any) -> Sums:
+    """The likeliest states, given only the cells that are seen."""
+    assert basis.patterns is not None
+    values = anomalies(*tile, missing=np.nan)
+    noise = basis.lost_variance / len(basis.active) + 1e-12
+    states = np.full((len(values), basis.size), np.nan)
+    for row, anomaly in enumerate(values):
+        missing = ~np.isfinite(anomaly)
+        unseen = basis.patterns[:, missing]
+        normal = np.eye(basis.size) - unseen @ unseen.T
+        if np.diag(normal) @ basis.variances >= _LEAST_SEEN * basis.variances.sum():
+            right = basis.patterns @ np.where(missing, 0.0, anomaly)
+            states[row] = np.linalg.solve(normal + np.diag(noise / basis.variances), right)
+    return Sums(states)

@@ -1,0 +1,95 @@
+"""The seasonal cycle: where each sample lies in it, and the shapes that describe it."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from fieldfit.data.clock import Clock
+from fieldfit.data.record import Record
+from fieldfit.errors import DataError
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.ensemble import season_of
+
+_LEAST_YEARS = 3
+_HARMONICS = 3
+_MOST_MEANS = 24
+
+
+@dataclass(frozen=True)
+class Season:
+    """A cycle of `period` steps, which follows the calendar if it is `annual`.
+
+    A cycle that is not `removed` still gives each sample a phase, for seasonal coefficients.
+    """
+
+    period: float | None = None
+    annual: bool = False
+    removed: bool = False
+
+    @classmethod
+    def of(cls, record: Record, season: bool | float | None) -> "Season":
+        """The cycle of a record, with `fit`'s `season` argument."""
+        if season is not None and not isinstance(season, bool | np.bool_):
+            if not isinstance(season, Real) or not 2 <= float(season) <= len(record) / 2:
+                raise DataError(
+                    f"season={season!r}: give True, False, or a period in steps from 2 to half the "
+                    f"record's {len(record)}."
+                )
+            return cls(float(season), annual=False, removed=True)
+        period = record.clocks[0].steps_per_year
+        if period is None or period < 2:
+            if season:
+                raise DataError(
+                    "season=True needs dated samples less than a year apart. "
+                    "Give the cycle's period in steps instead, such as season=12."
+                )
+            return cls()
+        if season is None:
+            # Each run counts on its own: many short runs in one month show no cycle.
+            ends = np.flatnonzero(np.diff(record.run, append=-1))
+            spans = record.tick[ends] + 1
+            years = spans[spans >= 0.99 * period].sum() / period
+            season = years >= 0.99 * _LEAST_YEARS
+        return cls(period, annual=True, removed=bool(season))
+
+    def phase(self, clock: Clock, ticks: Array) -> Array:
+        """The place of each tick in the cycle, in [0, 1)."""
+        if self.period is None:
+            return np.zeros(ticks.shape)
+        if self.annual:
+            return clock.year_phase(ticks)
+        return (np.rint(clock.origin / clock.size) + ticks) % self.period / self.period
+
+    def phases(self, record: Record) -> Array:
+        """The phase of each row of a record."""
+        if self.period is None:
+            return np.zeros(len(record))
+        ticks = np.split(record.tick, np.searchsorted(record.run, range(1, len(record.clocks))))
+        return np.concatenate(list(map(self.phase, record.clocks, ticks)))
+
+    @property
+    def _means(self) -> int:
+        """The number of steps in a cycle short enough to have a mean for each, or else 0."""
+        period = self.period or 0
+        return int(period) if period % 1 == 0 and period <= _MOST_MEANS else 0
+
+    def shapes(self, phase: Array) -> Array:
+        """Shape (..., shapes): 1, and then the functions of phase that make up the cycle."""
+        ones = np.ones((*phase.shape, 1))
+        if not self.removed:
+            return ones
+        if self._means:
+            # Quarterly stamps may lie in any month of their quarter: round down, by half a month.
+            shifted = phase - (0.5 / self._means - 1 / 24) * self.annual
+            step = season_of(shifted, self._means)[..., None]
+            return np.concatenate([ones, step == np.arange(self._means)], axis=-1)
+        angle = 2 * np.pi * phase[..., None] * np.arange(1, _HARMONICS + 1)
+        return np.concatenate([ones, np.cos(angle), np.sin(angle)], axis=-1)
+
+    def __str__(self) -> str:
+        if not self.removed:
+            return "the mean"
+        cycle = "the seasonal cycle" if self.annual else f"a cycle of {self.period:g} steps"
+        how = f"{self._means} means" if self._means else f"{_HARMONICS} harmonics"
+        return f"the mean and {cycle} ({how})"

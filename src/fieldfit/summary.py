@@ -1,0 +1,140 @@
+"""A model in plain words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldfit.data.clock import Clock
+from fieldfit.data.layout import Layout
+from fieldfit.encoding import Encoding
+from fieldfit.methods.interface import Dynamics, Method
+from fieldfit.methods.samples import Samples
+from fieldfit.numerics.arrays import Array
+from fieldfit.selection import Choice
+
+# A gain smaller than this over a reference forecast is not called skill.
+_LEAST_GAIN = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What a model was fitted to.
+
+    Attributes
+    ----------
+    count, runs, gaps
+        The numbers of complete samples, of runs, and of gaps within the runs.
+    first, last
+        The times of the first and the last sample.
+    input_limits
+        Shape (2, inputs): the least and the greatest scaled inputs.
+    notes
+        What was done to the data as they were read.
+    """
+
+    count: int
+    runs: int
+    gaps: int
+    first: str
+    last: str
+    input_limits: Array
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, samples: Samples, clocks: tuple[Clock, ...], notes: tuple[str, ...]) -> "Training":
+        """Describe all the training samples."""
+        runs = len({int(samples.run[part.start]) for part in samples.stretches})
+        first, last = (_stamp(clocks[samples.run[k]], samples.tick[k]) for k in (0, -1))
+        limits = np.stack([samples.inputs.min(axis=0), samples.inputs.max(axis=0)])
+        return cls(len(samples), runs, len(samples.stretches) - runs, first, last, limits, notes)
+
+
+def summarise(
+    method: Method,
+    dynamics: Dynamics,
+    encoding: Encoding,
+    training: Training,
+    choice: Choice | None,
+) -> str:
+    """The lines of `facts`, under the method's settings."""
+    lines = [
+        f"  {topic + ':':9}{text}" for topic, text in facts(dynamics, encoding, training, choice)
+    ]
+    return "\n".join([repr(method), *lines])
+
+
+def facts(
+    dynamics: Dynamics, encoding: Encoding, training: Training, choice: Choice | None
+) -> list[tuple[str, str]]:
+    """Pairs of a topic and a sentence about it."""
+    read = f"{training.count:,} samples, step {encoding.clock}, {training.first} to {training.last}"
+    read += f", in {training.runs} runs" * (training.runs > 1)
+    read += f", with {training.gaps} gap{'s' * (training.gaps > 1)}" * (training.gaps > 0)
+    found = [("Data", _variables(encoding.layout)), ("Read", read)]
+    if encoding.input_layout.variables:
+        found.insert(1, ("Inputs", _variables(encoding.input_layout)))
+    found += [("Note", note) for note in training.notes]
+    constant = [
+        n for n, c in encoding.layout.columns.items() if not encoding.basis.weights[c].any()
+    ]
+    if constant:
+        found.append(("Note", f"Constant or empty, so not modelled: {', '.join(constant)}."))
+    found += [
+        ("Removed", f"{encoding.season}; put back in results"),
+        ("State", _state(dynamics, encoding)),
+    ]
+    if dynamics.stride > 1:
+        found.append(
+            ("Note", f"G has a Nyquist mode: runs move {dynamics.stride} steps at a time.")
+        )
+    if choice is not None:
+        found += [("Choice", choice.reason), ("Skill", _skill(choice, encoding.clock))]
+    return found
+
+
+def useful_leads(error: Array, reference: Array) -> int:
+    """For how many steps in a row `error` stays clearly below `reference`."""
+    beaten = error < (1 - _LEAST_GAIN) * reference
+    return len(beaten) if beaten.all() else int(beaten.argmin())
+
+
+def _stamp(clock: Clock, tick: int) -> str:
+    time = clock.times(tick)[()]
+    if clock.kind == "number":
+        return f"{time:.10g}"
+    if clock.dated and clock.unit in ("years", "months", "days"):
+        return str(time).replace("T", " ").split()[0]
+    return str(time).replace("T", " ").removesuffix(".000000000").removesuffix(".000000")
+
+
+def _variables(layout: Layout) -> str:
+    described = []
+    for variable in layout.variables[:12]:
+        grid = " × ".join(
+            f"{n} {dim}" for dim, n in zip(variable.dims, variable.shape, strict=True)
+        )
+        details = ", ".join(filter(None, [variable.attrs.get("units"), grid]))
+        described.append(variable.name + f" ({details})" * bool(details))
+    more = len(layout.variables) - len(described)
+    return ", ".join(described) + f" and {more} more" * bool(more)
+
+
+def _state(dynamics: Dynamics, encoding: Encoding) -> str:
+    size, basis = dynamics.size, encoding.basis
+    if not encoding.reduced:
+        return "the variable as it is" if size == 1 else f"the {size} variables as they are"
+    share = basis.variances[:size].sum() / (basis.variances.sum() + basis.lost_variance)
+    return f"{size} mode{'s' * (size > 1)}, with {share:.1%} of the variance"
+
+
+def _skill(choice: Choice, clock: Clock) -> str:
+    def overall(errors: Array) -> float:
+        return float(np.sqrt(np.mean(errors**2)))
+
+    error, leads = overall(choice.error), len(choice.error)
+    first, second = (error / (overall(r) or 1.0) for r in (choice.climatology, choice.persistence))
+    return (
+        f"Over {leads} step{'s' * (leads > 1)} of {clock}, the held-out error of {choice.target} "
+        f"is {first:.3g} of climatology's and {second:.3g} of persistence's. "
+        "The same runs chose the model; `validate` gives an independent figure."
+    )
