@@ -1,3 +1,4 @@
+from . import diagnostics as diagnostics
 from . import systems as systems
 from .data.read import read as read
 from .data.region import Region as Region
