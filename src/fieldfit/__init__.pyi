@@ -8,6 +8,7 @@ from .errors import DivergenceError as DivergenceError
 from .errors import ExtrapolationWarning as ExtrapolationWarning
 from .fitting import fit as fit
 from .methods.automatic import Automatic as Automatic
+from .methods.autoregressive import Autoregressive as Autoregressive
 from .methods.linear import Linear as Linear
 from .methods.mean import Mean as Mean
 from .methods.polynomial import Polynomial as Polynomial

@@ -1,6 +1,7 @@
 """The methods by name, and the classes that a model file may hold. A new method is added here."""
 
 from fieldfit.methods.automatic import Automatic
+from fieldfit.methods.autoregressive import Autoregressive
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.linear import Linear, LinearMap
@@ -14,6 +15,7 @@ METHODS: dict[str, type] = {
     "automatic": Automatic,
     "mean": Mean,
     "linear": Linear,
+    "autoregressive": Autoregressive,
     "polynomial": Polynomial,
 }
 
