@@ -15,5 +15,7 @@ from .methods.polynomial import Polynomial as Polynomial
 from .model import Model as Model
 from .model import load as load
 from .numerics.genetic import Genetic as Genetic
+from .validation.skill import Skill as Skill
+from .validation.validate import validate as validate
 
 __version__: str

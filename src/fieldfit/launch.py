@@ -115,7 +115,7 @@ def _positions(samples: Samples, clock: Clock, window: int, wanted: Array | None
         absent = samples.tick[at] != wanted
         if absent.any():
             raise DataError(
-                f"The history has no complete sample at the start {clock.times(wanted[absent][0])}. "
+                f"The history has no complete sample at {clock.times(wanted[absent][0])}. "
                 "Start at one of its times that has values."
             )
     short = samples.age[at] < window - 1
@@ -144,7 +144,10 @@ def _continued(
     elif isinstance(inputs, xr.DataArray) and inputs.name is None and len(layout.variables) == 1:
         inputs = inputs.rename(layout.variables[0].name)
 
-    if isinstance(inputs, np.ndarray | list | tuple):
+    is_list = isinstance(inputs, list | tuple) and not any(
+        isinstance(i, xr.Dataset) for i in inputs
+    )
+    if isinstance(inputs, np.ndarray) or is_list:
         coming = np.asarray(inputs, float)
         if coming.ndim == 0 or coming.size != len(coming) * layout.cells:
             raise DataError(

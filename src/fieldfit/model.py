@@ -21,7 +21,7 @@ from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.registry import SAVED
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
-from fieldfit.results import check_size, fields, join_runs
+from fieldfit.results import check_size, fields, join_runs, lead_coordinate, time_coordinate
 from fieldfit.selection import Choice, Standing
 from fieldfit.space.basis import Basis
 from fieldfit.space.season import Season
@@ -98,15 +98,12 @@ class Model:
         generator = np.random.default_rng(rng)
         results = []
         for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs):
-            states, ticks, phase = self._run(launch, steps, members, generator)
-            if members and self.choice is not None:
-                widen(states, self.choice.spread, self.encoding.basis.variances)
+            states, ticks, phase = self.forecast_states(launch, steps, members, generator)
             clock = launch.clock
-            lead = (ticks[0] - launch.ticks[0]) * clock.step
             coords = {
-                "init": ("init", clock.times(launch.ticks), _time_attrs(clock)),
-                "lead": ("lead", _whole(lead), {"units": clock.unit or "1"}),
-                "valid_time": (("init", "lead"), clock.times(ticks), _time_attrs(clock)),
+                "init": time_coordinate(clock, "init", launch.ticks),
+                "lead": lead_coordinate(clock, ticks[0] - launch.ticks[0]),
+                "valid_time": time_coordinate(clock, ("init", "lead"), ticks),
             }
             dims = ("init", "lead")
             results.append(self._fields(states, phase, dims, coords, members, generator, anomalies))
@@ -156,21 +153,29 @@ class Model:
             length = int(launch.input_ticks[-1] - launch.ticks[0]) if steps is None else steps
             _check_counts(length, members)
             states, ticks, phase = (a[0] for a in self._run(launch, length, members, generator))
-            coords = {"time": ("time", launch.clock.times(ticks), _time_attrs(launch.clock))}
+            coords = {"time": time_coordinate(launch.clock, "time", ticks)}
             dims = ("time",)
             results.append(self._fields(states, phase, dims, coords, members, generator, anomalies))
         return join_runs(results, "time")
 
-    def _run(
+    def forecast_states(
         self, launch: Launch, steps: int, members: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
         """States (starts, steps, members, states), with their ticks and phases (starts, steps)."""
+        states, ticks, phase = self._run(launch, steps, members, rng)
+        if members and self.choice is not None:
+            widen(states, self.choice.spread, self.encoding.basis.variances)
+        return states, ticks, phase
+
+    def _run(
+        self, launch: Launch, steps: int, members: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array]:
         dynamics, encoding, stride = self.dynamics, self.encoding, self.dynamics.stride
         if steps % stride:
             raise DataError(
-                f"G has a negative real eigenvalue (a Nyquist mode), so this model moves only in "
-                f"whole lags of {stride} steps, not {steps}. Ask for a multiple of {stride}, or fit "
-                "with lag=1 or with the lag left out."
+                "G has a negative real eigenvalue (a Nyquist mode), so this model moves only in "
+                f"whole lags of {stride} steps, not {steps}. Ask for a multiple of {stride}, or "
+                "fit with lag=1 or with the lag left out."
             )
         check_size(encoding, len(launch.at), steps // stride, members)
         progress.advance("Running")
@@ -270,11 +275,3 @@ def _check_counts(steps: object, members: object) -> None:
     for name, value, least in (("steps", steps, 1), ("members", members, 0)):
         if not isinstance(value, Integral) or int(value) < least:
             raise DataError(f"{name}={value!r}: give a whole number of at least {least}.")
-
-
-def _time_attrs(clock: Clock) -> dict[str, str]:
-    return {"units": clock.unit} if clock.kind == "number" and clock.unit else {}
-
-
-def _whole(values: Array) -> Array:
-    return values if (values % 1).any() else values.astype(np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fieldfit.data.clock import Clock
 from fieldfit.encoding import Encoding
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
@@ -34,7 +35,7 @@ def check_size(encoding: Encoding, starts: int, steps: int, members: int) -> Non
 
 
 @dataclass(frozen=True, eq=False)
-class _Decoder:
+class Decoder:
     """Makes one variable's values. With a `seed`, they get the variance that no mode holds."""
 
     basis: Basis
@@ -70,12 +71,12 @@ def fields(
     lazy = encoding.reduced and 8 * states[..., 0].size * encoding.layout.cells > LAZY_BYTES
     values = {}
     for name, columns in encoding.layout.columns.items():
-        decoder = _Decoder(encoding.basis, columns, seed)
+        decoder = Decoder(encoding.basis, columns, seed)
         values[name] = _lazily(decoder, states, shapes) if lazy else decoder(states, shapes)
     return encoding.layout.dataset(values, dims, coords)
 
 
-def _lazily(decoder: _Decoder, states: Array, shapes: Array | None) -> Any:
+def _lazily(decoder: Decoder, states: Array, shapes: Array | None) -> Any:
     import dask
     import dask.array
 
@@ -101,9 +102,23 @@ def _lazily(decoder: _Decoder, states: Array, shapes: Array | None) -> Any:
 
 
 def _decode_chunk(
-    states: Array, shapes: Array | None, decoder: _Decoder, block_id: Sequence[int] = ()
+    states: Array, shapes: Array | None, decoder: Decoder, block_id: Sequence[int] = ()
 ) -> Array:
     return decoder(states, shapes, block_id)
+
+
+def time_coordinate(clock: Clock, dims: str | tuple[str, ...], ticks: Array) -> xr.Variable:
+    """The stamps of `ticks`, like the data's."""
+    attrs = {"units": clock.unit} if clock.kind == "number" and clock.unit else {}
+    return xr.Variable(dims, clock.times(ticks), attrs)
+
+
+def lead_coordinate(clock: Clock, steps: Array) -> xr.Variable:
+    """The time ahead of `steps`, as climpred takes it."""
+    lead = steps * clock.step
+    return xr.Variable(
+        "lead", lead if (lead % 1).any() else lead.astype(np.int64), {"units": clock.unit or "1"}
+    )
 
 
 def join_runs(results: Sequence[xr.Dataset], dim: str) -> xr.Dataset:

@@ -1,5 +1,6 @@
 """Output files. Each appears whole or not at all, and text in it stays text."""
 
+import glob
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -37,7 +38,9 @@ def check_target(path: PathLike, sources: Iterable[PathLike] = ()) -> None:
     is_store = any((target / name).exists() for name in ("zarr.json", ".zgroup"))
     if target.is_dir() and not (is_store and target.suffix.lower() == ".zarr"):
         raise DataError(f"Can't write {path}: it is a folder. Give a file's name.")
-    for source in (Path(source).resolve() for source in sources):
+    patterns = [os.path.expanduser(source) for source in sources]  # noqa: PTH111
+    matches = [match for pattern in patterns for match in glob.glob(pattern)]  # noqa: PTH207
+    for source in (Path(name).resolve() for name in (*patterns, *matches)):
         nested = source in target.parents or target in source.parents
         if source.exists() and (nested or (target.exists() and target.samefile(source))):
             raise DataError(f"The output {path} is one of the inputs. Choose another name.")

@@ -1,4 +1,4 @@
-"""What a method and its dynamics must provide. Nothing else in the package knows one from another."""
+"""What a method and its dynamics must provide. The rest of the package treats them all alike."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -87,7 +87,7 @@ class Samples:
 
     @cached_property
     def warmup(self) -> int:
-        """The least history that held-out runs start with, and so the most that a model may need."""
+        """The least history that held-out runs start with: the most that a model may need."""
         lengths = np.sort([part.stop - part.start for part in self.stretches])
         typical = lengths[np.searchsorted(np.cumsum(lengths), len(self) / 2)]
         return int(np.clip(typical // 8, 1, 100))

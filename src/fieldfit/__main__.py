@@ -1,0 +1,5 @@
+"""`python -m fieldfit` is the `fieldfit` command."""
+
+from fieldfit.cli import main
+
+main()
