@@ -25,6 +25,27 @@ def harmonic_values(phase: Array, harmonics: int) -> Array:
     )
 
 
+def map_variables(
+    samples: Samples, rows: Array, memory: int, input_memory: int, harmonics: int
+) -> Array:
+    """A map's variables (rows, variables) in the steps that end at `rows`."""
+    states = delayed(samples.states, rows - 1, memory)
+    inputs = delayed(samples.inputs, rows, input_memory + 1)
+    return np.hstack([states, inputs, harmonic_values(samples.phase[rows], harmonics)])
+
+
+def map_symbols(
+    size: int, inputs: int, memory: int, input_memory: int, harmonics: int, stride: int = 1
+) -> tuple[Symbol, ...]:
+    """What each of a map's variables stands for."""
+    lags = range(stride, stride * memory + 1, stride)
+    symbols = [Symbol("state", i, lag) for lag in lags for i in range(size)]
+    symbols += [Symbol("input", i, lag) for lag in range(input_memory + 1) for i in range(inputs)]
+    for harmonic in range(1, harmonics + 1):
+        symbols += [Symbol("cos", harmonic), Symbol("sin", harmonic)]
+    return tuple(symbols)
+
+
 @dataclass(frozen=True, eq=False)
 class DelayMap:
     """`s[k] = image(s[k-1], ..., s[k-memory], u[k], ..., u[k-input_memory], season[k]) + noise`."""
@@ -94,9 +115,5 @@ class DelayMap:
         )
 
     def equation(self) -> Equation:
-        lags, input_lags = range(1, self.memory + 1), range(self.input_memory + 1)
-        symbols = [Symbol("state", i, lag * self.stride) for lag in lags for i in range(self.size)]
-        symbols += [Symbol("input", i, lag) for lag in input_lags for i in range(self.input_count)]
-        for harmonic in range(1, self.harmonics + 1):
-            symbols += [Symbol("cos", harmonic), Symbol("sin", harmonic)]
-        return Equation("value", self.image, tuple(symbols))
+        lags = self.memory, self.input_memory, self.harmonics, self.stride
+        return Equation("value", self.image, map_symbols(self.size, self.input_count, *lags))
