@@ -1,5 +1,7 @@
 """Tendencies in the weak form: both sides of the equations are averaged under smooth bumps."""
 
+import itertools
+import math
 
 import numpy as np
 import scipy
@@ -7,30 +9,85 @@ import scipy
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.moments import FoldMoments
-from fieldfit.numerics.terms import Terms, term_values
+from fieldfit.numerics.terms import Terms, blocks, term_values
+
+_PROBE = 4000
+# The right halves of the central differences of orders 2, 4, 6 and 8.
+_STENCILS = (
+    [1 / 2],
+    [2 / 3, -1 / 12],
+    [3 / 4, -3 / 20, 1 / 60],
+    [4 / 5, -1 / 5, 4 / 105, -1 / 280],
+)
+_WIDEST = 200
 
 
-def weak_rows(samples: Samples, terms: Terms, origin: Array) -> tuple[Array, Array, Array]:
-    """Each window's middle sample, and its averages of `terms` and of the states' rates."""
-    width = int(np.clip(samples.warmup, 2, 24))
-    ends = samples.rows(width)[:: max(1, width // 6)]
-    x = (np.arange(width) + 0.5) / width * 2 - 1
-    bump = (1 - x**2) ** 4
-    bump /= bump.sum()
-    columns = (ends[:, None] - width + np.arange(width)).ravel()
-    average = scipy.sparse.csr_array(
-        (np.tile(bump, len(ends)), columns, np.arange(len(ends) + 1) * width),
-        shape=(len(ends), len(samples) - 1),
-    )
-    values = sum(
-        average @ term_values(terms, np.hstack([states, samples.inputs[:-1]]) - origin)
-        for states in (samples.states[:-1], samples.states[1:])
-    )
-    return ends - width // 2, values / 2, average @ np.diff(samples.states, axis=0)
+def sensor_noise(samples: Samples) -> Array:
+    """Shape (size,): the variance of white noise as rough as each state; an upper estimate."""
+    order = min(6, int(samples.age.max()) // 2)
+    rows = _probe(samples, order)
+    weights = [(-1) ** lag * math.comb(order, lag) for lag in range(order + 1)]
+    rough = sum(weight * samples.states[rows - lag] for lag, weight in enumerate(weights))
+    # Sharp peaks of the signal are outliers here, so the largest tenth is left out. The rest of
+    # a Gaussian has 0.623 of its variance.
+    squares = np.sort(np.square(rough), axis=0)[: math.ceil(0.9 * len(rows))]
+    return squares.mean(axis=0) / 0.623 / math.comb(2 * order, order)
+
+
+def time_scales(samples: Samples, sensor: Array) -> Array:
+    """Shape (size,): the steps in which each state, noise apart, moves a standard deviation."""
+    scales, spread = np.zeros(samples.size), samples.states.var(axis=0)
+    for lag in 2 ** np.arange(max(1, int(samples.age.max()).bit_length() - 1)):
+        rows, waiting = _probe(samples, lag), scales == 0
+        moved = np.mean((samples.states[rows] - samples.states[rows - lag]) ** 2, axis=0)
+        share = ((moved - 2 * sensor) / spread.clip(1e-300)).clip(1e-2)
+        scales = np.where(waiting & (share > 0.2), lag / np.sqrt(share), scales)
+        if scales.all():
+            break
+    return np.where(scales == 0, lag, scales)
+
+
+def bump(width: int) -> Array:
+    """Smooth weights (width,) that add up to 1."""
+    weights = (1 - np.linspace(-1, 1, width + 2)[1:-1] ** 2) ** 3
+    return weights / weights.sum()
+
+
+def windows(ends: Array, weights: Array, length: int) -> "scipy.sparse.csc_array":
+    """The matrix (ends, length) that sums `weights` times the samples up to each of `ends`."""
+    columns = ends[:, None] + np.arange(1 - len(weights), 1)
+    parts = np.tile(weights, len(ends)), columns.ravel(), np.arange(len(ends) + 1) * len(weights)
+    return scipy.sparse.csr_array(parts, shape=(len(ends), length)).tocsc()
 
 
 def weak_moments(samples: Samples, terms: Terms, origin: Array) -> FoldMoments:
-    """The moments of the windows' averages of `terms` about `origin` and of the states' rates."""
-    middles, values, rates = weak_rows(samples, terms, origin)
+    """The moments of `terms` about `origin` and of the states' rates, both averaged under bumps.
+
+    The bumps are as wide as the noise calls for and the fastest state allows, and none spans a gap.
+    """
+    samples.rows(2, least=3)
+    sensor = sensor_noise(samples)
+    scales = time_scales(samples, sensor)
+    noise = np.sqrt(sensor / samples.states.var(axis=0).clip(1e-300))
+    # The noise of a bump's rate falls as its width to the power 3/2.
+    wanted = min(1.5 * scales.min(), np.max(1000 * noise * scales) ** (2 / 3), _WIDEST)
+    width = int(np.clip(wanted, 1, samples.warmup))
+    half = np.array(_STENCILS[min(samples.warmup, 4) - 1])
+    slopes = np.convolve(bump(width), np.r_[-half[::-1], 0, half])
+    ends = samples.rows(len(slopes) - 1)[:: max(1, width // 6)]
+
+    rates = windows(ends, slopes, len(samples)) @ samples.states
+    average = windows(ends - len(half), bump(width), len(samples))
+    values = np.zeros((len(ends), len(terms)))
+    # The input jumps at a sample, so the values on either side count half each.
+    sides = [samples.inputs, np.roll(samples.inputs, 1, axis=0)][: 1 + bool(samples.input_count)]
+    for inputs, rows in itertools.product(sides, blocks(len(samples), len(terms) // 16)):
+        vectors = np.hstack([samples.states[rows], inputs[rows]]) - origin
+        values += average[:, rows] @ term_values(terms, vectors) / len(sides)
     columns = tuple((number,) for number in range(len(terms)))
-    return FoldMoments(columns, values, rates, samples.block[middles])
+    return FoldMoments(columns, values, rates, samples.block[ends - len(slopes) // 2])
+
+
+def _probe(samples: Samples, lag: int) -> Array:
+    rows = samples.rows(lag)
+    return rows[:: len(rows) // _PROBE + 1]

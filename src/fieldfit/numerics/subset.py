@@ -13,7 +13,11 @@ _MOST_TO_PRUNE = 400
 
 
 def select_terms(
-    gram: Array, penalty: Array | float, count: float | None = None, start: Array | None = None
+    gram: Array,
+    penalty: Array | float,
+    count: float | None = None,
+    start: Array | None = None,
+    most: int | None = None,
 ) -> Array:
     """The terms that minimise the misfit plus a penalty for each, by drops, adds and swaps.
 
@@ -23,12 +27,15 @@ def select_terms(
         Shape (terms + 1, terms + 1): `Z.T @ Z` for Z = [terms, one target].
     penalty
         The price of a term, or of each; `log(count)` is the Bayesian information criterion's.
+        A term whose price is negative is always kept.
     count
         The number of independent rows, which makes the misfit `count * log(residual squares)`.
         Leave it out if the residuals have unit variance: the misfit is then their sum of squares.
     start
-        Shape (terms,): a mask to search from. By default the search begins both from no terms and,
-        unless they are too many, from all.
+        Shape (terms,): a mask to search from. The search also begins from no terms and, unless
+        they are too many, from all.
+    most
+        The most terms to keep.
 
     Returns
     -------
@@ -43,15 +50,16 @@ def select_terms(
         share = np.maximum(share, _RESOLUTION)
         return share * size[-1] ** 2 if count is None else count * np.log(share)
 
-    starts = [np.zeros(width, bool) if start is None else start]
-    if start is None and width <= min(_MOST_TO_PRUNE, (count or np.inf) - 2):
+    starts = [price < 0] + ([] if start is None else [start])
+    if width <= min(_MOST_TO_PRUNE, (count or np.inf) - 2):
         starts.append(np.ones(width, bool))
-    found = [_descend(unit, price, misfit, mask) for mask in starts]
+    most = max(width if most is None else most, int(np.sum(price < 0)))
+    found = [_descend(unit, price, misfit, mask, most) for mask in starts]
     return min(found, key=lambda pair: pair[0])[1]
 
 
 def _descend(
-    unit: Array, price: Array, misfit: Callable[[Array], Array], start: Array
+    unit: Array, price: Array, misfit: Callable[[Array], Array], start: Array, most: int
 ) -> tuple[float, Array]:
     """Take the best drop or add while one pays, and otherwise the best swap."""
     table, kept = np.array(unit, order="F"), np.zeros(len(price), bool)
@@ -64,7 +72,10 @@ def _descend(
         after = left - cross**2 / np.where(usable, pivots, np.inf)
         now = misfit(left)
         change = np.where(usable, misfit(after) - now + np.where(kept, -price, price), np.inf)
-        if change.min(initial=0) < -1e-6:
+        change[kept & (price < 0)] = np.inf
+        if kept.sum() >= most:
+            change[~kept] = np.inf
+        if kept.sum() > most or change.min(initial=0) < -1e-6:
             _sweep(table, kept, int(change.argmin()))
             continue
         inside, outside = np.flatnonzero(kept), np.flatnonzero(~kept)
@@ -74,11 +85,12 @@ def _descend(
         gain = (cross[outside] - ratio * cross[inside, None]) ** 2
         gain /= np.where(freed > _RESOLUTION, freed, np.inf)
         change = misfit(after[inside, None] - gain) - now + price[outside] - price[inside, None]
+        change[price[inside] < 0] = np.inf
         if change.min(initial=0) > -1e-6:
             break
         dropped, added = np.unravel_index(change.argmin(), change.shape)
-        _sweep(table, kept, inside[dropped])
-        _sweep(table, kept, outside[added])
+        _sweep(table, kept, int(inside[dropped]))
+        _sweep(table, kept, int(outside[added]))
     return float(misfit(table[-1, -1]) + price[kept].sum()), kept
 
 
