@@ -86,7 +86,8 @@ class _Estimate:
         self.used = self.kept = used
         self.tendency = Expansion(terms, np.zeros(used.shape), samples.zero)
         self.sensor = sensor_noise(samples)
-        self.power = samples.states.var(axis=0) / time_scales(samples, self.sensor) ** 2
+        scales = time_scales(samples, self.sensor)
+        self.power = samples.states.var(axis=0) / scales**2
         self.process, self.cost = self.power, np.inf
         # The extended Bayesian information criterion. Of equally good terms, the lowest wins.
         self.price = np.log(len(ends) * used.size**2) + 0.1 * np.array(list(map(len, terms)))
@@ -96,9 +97,10 @@ class _Estimate:
         count = min(32, 1 + 3000 // len(ends))
         self.probes = signs * np.random.default_rng(0).standard_normal((len(signs), count))
 
+        nodes = 3 if scales.min() > 10 else 5 if scales.min() > 2 else 7
         needed = np.union1d(ends - 1, ends)
         self.smoother = Smoother(
-            samples.states[needed], samples.inputs[needed], np.searchsorted(needed, ends)
+            samples.states[needed], samples.inputs[needed], np.searchsorted(needed, ends), nodes
         )
         self.smoother.linearise(self.tendency)
         self.smoother.factorise(self.sensor, 4 * self.power)
@@ -173,7 +175,7 @@ class _Estimate:
         A step's kick is in the states that the step's terms are made of, which hides damping.
         """
         size, width = self.used.shape
-        middles = self.smoother.nodes[1]
+        middles = self.smoother.middles
         some = middles[:: len(middles) // 2000 + 1] - self.tendency.origin
         slopes = np.zeros((some.shape[1], width))
         for column, term in enumerate(self.tendency.terms):

@@ -12,14 +12,6 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.terms import term_values
 
-# Gauss's rule of order 6, and the matrix from the slopes at its nodes to the path's distance from
-# the straight line between the step's ends.
-_NODES = 0.5 + np.sqrt(0.15) * np.array([-1, 0, 1])
-_WEIGHTS = np.array([5, 8, 5]) / 18
-_BULGE = ((_NODES[:, None] ** [1, 2, 3] - _NODES[:, None]) / [1, 2, 3]) @ np.linalg.inv(
-    _NODES[:, None] ** [0, 1, 2]
-)
-
 
 class Smoother:
     """The estimated path under noisy samples, and the weak equations linearised about it.
@@ -30,6 +22,8 @@ class Smoother:
         Shapes (samples, size) and (samples, inputs).
     ends
         Shape (steps,): in rising order, the samples that follow the one before them by a step.
+    nodes
+        An odd number of points in each step for Gauss's rule, whose order is twice that.
 
     Attributes
     ----------
@@ -41,32 +35,45 @@ class Smoother:
         Shape (steps, size): what `integrals @ coefficients.T` should match.
     """
 
-    def __init__(self, observed: Array, inputs: Array, ends: Array) -> None:
+    def __init__(self, observed: Array, inputs: Array, ends: Array, nodes: int) -> None:
         self.observed, self.path, self.ends = observed, observed, ends
-        self._inputs = np.broadcast_to(inputs[ends - 1], (3, len(ends), inputs.shape[1]))
-        self._bulge = np.zeros((3, len(ends), observed.shape[1]))
+        self._inputs = np.broadcast_to(inputs[ends - 1], (nodes, len(ends), inputs.shape[1]))
+        self._bulge = np.zeros((nodes, len(ends), observed.shape[1]))
         self._joined = (np.diff(ends) == 1)[:, None, None]
+        points, weights = np.polynomial.legendre.leggauss(nodes)
+        self._times, self._weights = (points[:, None] + 1) / 2, weights / 2
+        # From the slopes at the nodes to their distance from the line between the step's ends.
+        powers = np.arange(1, nodes + 1)
+        integrated = (self._times**powers - self._times) / powers
+        self._bend = integrated @ np.linalg.inv(self._times ** (powers - 1))
 
     def linearise(self, tendency: Expansion) -> None:
         """Follow `tendency` between the path's samples, and linearise about the result."""
         first, last = self.path[self.ends - 1], self.path[self.ends]
-        line = first + _NODES[:, None, None] * (last - first)
-        for _ in range(2):
+        line = first + self._times[:, None] * (last - first)
+        for _ in range(len(line) - 1):
             slopes = tendency(np.concatenate([line + self._bulge, self._inputs], axis=2))
             # States have a size of about 1, so only a wild first guess meets this limit.
-            self._bulge = np.tensordot(_BULGE, slopes, 1).clip(-2, 2)
-        self.nodes = np.concatenate([line + self._bulge, self._inputs], axis=2)
+            self._bulge = np.tensordot(self._bend, slopes, 1).clip(-2, 2)
+        nodes = np.concatenate([line + self._bulge, self._inputs], axis=2)
         self.integrals = np.zeros((len(first), len(tendency.terms)), order="F")
-        for weight, node in zip(_WEIGHTS, self.nodes, strict=True):
-            self.integrals += weight * term_values(tendency.terms, node - tendency.origin)
-        size = first.shape[1]
-        half = tendency.jacobian(self.nodes[1])[:, :, :size] / 2
+        self._tilts = np.zeros_like(self.integrals)
+        for time, weight, node in zip(self._times, self._weights, nodes, strict=True):
+            values = weight * term_values(tendency.terms, node - tendency.origin)
+            self.integrals += values
+            self._tilts += (time - 0.5) * values
+        size, self.middles = first.shape[1], nodes[len(nodes) // 2]
+        self._jacobian = tendency.jacobian(self.middles)[:, :, :size]
+        half = self._jacobian / 2
         even = np.eye(size) + half @ half / 3
         # How a step's residual depends on its first and its last state.
         self._first, self._last = -even - half, even - half
         noise = self.observed - self.path
         self.changes = last - first + np.einsum("kij,kj->ki", self._first, noise[self.ends - 1])
         self.changes += np.einsum("kij,kj->ki", self._last, noise[self.ends])
+        self.changes -= np.einsum(
+            "kij,kj->ki", self._jacobian, self._tilts @ tendency.coefficients.T
+        )
 
     def factorise(self, sensor: Array, process: Array) -> float:
         """Factorise the residuals' covariance for these variances (size,); give its log det."""
@@ -85,7 +92,10 @@ class Smoother:
         """The whitened matrix (steps * size, used + 1) of the `used` (size, terms) and changes."""
         equations, terms = np.nonzero(used)
         columns = np.zeros((len(terms) + 1, *self.changes.shape))
-        columns[np.arange(len(terms)), :, equations] = self.integrals.T[terms]
+        # A coefficient also acts on the other equations, by bending the path within the step.
+        for column, equation, term in zip(columns, equations, terms, strict=False):
+            np.multiply(self._jacobian[:, :, equation], -self._tilts[:, term, None], out=column)
+            column[:, equation] += self.integrals[:, term]
         columns[-1] = self.changes
         flat = columns.reshape(len(columns), -1).T
         return scipy.linalg.lapack.dtbtrs(self._root, flat, "L", overwrite_b=True)[0]
