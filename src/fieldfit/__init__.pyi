@@ -12,9 +12,12 @@ from .methods.autoregressive import Autoregressive as Autoregressive
 from .methods.linear import Linear as Linear
 from .methods.mean import Mean as Mean
 from .methods.polynomial import Polynomial as Polynomial
+from .methods.volterra import Volterra as Volterra
 from .model import Model as Model
 from .model import load as load
 from .numerics.genetic import Genetic as Genetic
+from .reporting import plots as plots
+from .reporting.page import report as report
 from .validation.skill import Skill as Skill
 from .validation.validate import validate as validate
 

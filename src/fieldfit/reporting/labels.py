@@ -1,0 +1,65 @@
+"""Names, units and coordinates in a form that Matplotlib draws as they are."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import dates
+from matplotlib.axes import Axes
+
+from fieldfit.numerics.arrays import Array
+
+# Okabe and Ito's colours, which stay apart under the usual kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+INK, GREY = "#1c2430", "#8a929c"
+
+
+def plain(text: object, most: int = 60) -> str:
+    """Text of at most `most` characters that Matplotlib won't read as mathematics."""
+    shown = "".join(c if c.isprintable() else " " for c in str(text))
+    return (shown if len(shown) <= most else f"{shown[: most - 1]}…").replace("$", r"\$")
+
+
+def label(array: xr.DataArray) -> str:
+    """An array's name, with its units."""
+    units = str(array.attrs.get("units", "")).replace("degrees_", "° ")
+    name = plain("" if array.name is None else array.name)
+    return name if units in ("", "1") else f"{name} ({plain(units, 24)})"
+
+
+def positions(coordinate: xr.DataArray) -> tuple[Array, str]:
+    """Where a coordinate's values go on an axis, and the axis's label."""
+    if isinstance(coordinate.variable.to_index_variable().to_index(), xr.CFTimeIndex):
+        return coordinate.dt.decimal_year.values, "year"
+    if coordinate.dtype.kind == "m":
+        return coordinate.values / np.timedelta64(1, "s"), f"{plain(coordinate.name)} (s)"
+    if coordinate.dtype.kind in "OSUT":
+        return np.arange(coordinate.size), f"{plain(coordinate.name)} (position)"
+    return coordinate.values, label(coordinate)
+
+
+def set_x(ax: Axes, coordinate: xr.DataArray) -> Array:
+    """Label the horizontal axis with a coordinate, and give its positions."""
+    values, name = positions(coordinate)
+    ax.set_xlabel(name)
+    if values.dtype.kind == "M":
+        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    return values
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], **options: Any) -> None:
+    """A legend that keeps names with a leading underscore, which Matplotlib would drop."""
+    texts = ax.legend(handles, ["name"] * len(handles), frameon=False, **options).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        text.set_text(plain(name, 40))
+
+
+def place(array: xr.DataArray, names: Iterable[Any]) -> str:
+    """The values of the coordinates `names` that a selection has left with one each."""
+    values = {name: array[name].item() for name in names if array[name].ndim == 0}
+    return ", ".join(
+        f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items()
+    )

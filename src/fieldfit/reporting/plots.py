@@ -1,0 +1,109 @@
+"""The report's figures. Each function draws labelled data on a Matplotlib axis."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from fieldfit.reporting.labels import COLOURS, GREY, INK, label, legend, plain, positions, set_x
+from fieldfit.reporting.maps import field
+from fieldfit.validation.skill import Skill
+
+__all__ = ["attractor", "bars", "curves", "field", "forecast", "skill"]
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "data": {"color": INK},
+    "model": {"color": COLOURS[0], "linewidth": 2, "zorder": 3},
+    "persistence": {"color": COLOURS[1], "linestyle": "--"},
+    "climatology": {"color": GREY, "linestyle": ":"},
+    "linear": {"color": COLOURS[2], "linestyle": "-."},
+}
+_SCORES = {"rmse": "RMSE", "crps": "CRPS", "coverage": "share inside the 90% interval"}
+
+
+def curves(values: xr.DataArray, ax: Axes, *, key: bool = True) -> None:
+    """Lines of `values` (x) or (line, x), with the lines' names as a legend if `key`."""
+    x = set_x(ax, values[values.dims[-1]])
+    names = values[values.dims[0]].values.tolist() if values.ndim == 2 else [""]
+    lines = []
+    for number, (name, row) in enumerate(zip(names, np.atleast_2d(values.values), strict=True)):
+        style = _STYLES.get(name, {"color": COLOURS[number % len(COLOURS)]})
+        lines += ax.plot(x, row, marker="o" if len(x) < 10 else "", markersize=4, **style)
+    ax.set_ylabel(label(values))
+    if key and values.ndim == 2:
+        legend(ax, lines, names)
+
+
+def bars(values: xr.DataArray, ax: Axes) -> None:
+    """A bar for each of `values` (name,), from the top down: red above zero and blue below."""
+    rows = np.arange(values.size)
+    ax.barh(rows, values.values, color=np.where(values.values < 0, COLOURS[0], COLOURS[1]))
+    ax.set_yticks(rows, [plain(name, 32) for name in values[values.dims[0]].values])
+    ax.set(xlabel=label(values), ylim=(values.size - 0.4, -0.6))
+    ax.grid(False, axis="y")
+
+
+def skill(result: Skill, ax: Axes, score: str = "rmse", *, key: bool = True) -> None:
+    """One of a validation's scores by lead, with the model's 90% interval shaded."""
+    values = result.scores[score].isel(series=0).dropna("forecaster", how="all")
+    units = {v.name: v.attrs.get("units", "") for v in result.models[-1].encoding.layout.variables}
+    unit = units.get(result.target, *(units.values() if len(units) == 1 else [""]))
+    values.attrs = {"units": unit} if score in ("rmse", "crps") else {}
+    curves(values.rename(_SCORES.get(score, score)), ax, key=key)
+    low, high = result.intervals[score].isel(series=0, forecaster=0).transpose("bound", ...)
+    ax.fill_between(
+        values["lead"].values, low.values, high.values, color=COLOURS[0], alpha=0.18, linewidth=0
+    )
+
+
+def forecast(
+    predicted: xr.DataArray, ax: Axes, observed: xr.DataArray | None = None, *, key: bool = True
+) -> None:
+    """Forecasts of one series, with the range that holds 90% of any members.
+
+    Parameters
+    ----------
+    predicted
+        From `Model.forecast` (init, lead) or `Model.simulate` (time), with or without `member`.
+    ax
+        The axis to draw on.
+    observed
+        The data (time,).
+    key
+        Whether to draw a legend.
+    """
+    drawn: dict[str, Any] = {}
+    if observed is not None:
+        x = positions(observed["time"])[0]
+        drawn["data"] = ax.plot(x, observed.values, color=INK, linewidth=1.1, zorder=3)[0]
+    for run in predicted.transpose("init", ...) if "init" in predicted.dims else [predicted]:
+        x = set_x(ax, run["valid_time" if "lead" in run.dims else "time"].rename("time"))
+        if "member" in run.dims:
+            low, high = np.quantile(run.values, [0.05, 0.95], axis=run.get_axis_num("member"))
+            drawn["90% of members"] = ax.fill_between(
+                x, low, high, color=COLOURS[0], alpha=0.2, linewidth=0
+            )
+            run = run.mean("member")
+        drawn["forecast"] = ax.plot(
+            x, run.values, "-o", color=COLOURS[0], markevery=[0], markersize=4
+        )[0]
+    ax.set_ylabel(label(predicted))
+    ax.margins(x=0.01)
+    if key:
+        legend(
+            ax,
+            list(drawn.values()),
+            drawn,
+            ncols=3,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            borderaxespad=0,
+        )
+
+
+def attractor(across: xr.DataArray, up: xr.DataArray, ax: Axes, color: str = COLOURS[0]) -> None:
+    """The path of two series (time,) against each other."""
+    ax.plot(across.values, up.values, color=color, linewidth=0.5, alpha=0.85)
+    ax.set(xlabel=label(across), ylabel=label(up))
+    ax.grid(False)
