@@ -86,7 +86,7 @@ def test_numbers_and_durations():
     lapse = clock(pd.to_timedelta([0, 30, 90], "s"))
     assert (str(lapse), lapse.dated, lapse.steps_per_year) == ("30 seconds", False, None)
     assert lapse.times(4) == np.timedelta64(2, "m")
-    with pytest.raises(DataError, match="0.25 is not a whole number of steps"):
+    with pytest.raises(DataError, match=r"0\.25 is not a whole number of steps"):
         clock([0.0, 0.1]).ticks([0.25])
 
 

@@ -6,6 +6,7 @@ import pytest
 import scipy.io
 import xarray as xr
 
+from fieldfit.data import formats
 from fieldfit.data import read as reading
 from fieldfit.data.clock import Clock
 from fieldfit.data.read import NOTES, as_runs, open_files, read
@@ -134,7 +135,7 @@ def test_large_data_stay_lazy(tmp_path, monkeypatch):
     )
     assert not read(tmp_path / "a.zarr").chunks
     monkeypatch.setattr(reading, "LAZY_BYTES", 1000)
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(formats, "CHUNK_BYTES", 1000)
     with dask.config.set(scheduler=lambda *args, **options: pytest.fail("computed")):
         (run,) = as_runs(read(tmp_path / "a.zarr", period=("2000-03", None)))
     assert run.sst.chunks[0] == (6, 8, 8)

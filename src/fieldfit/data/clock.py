@@ -101,8 +101,8 @@ class Clock:
     def _matched(self, like: "Clock", stamps: np.ndarray, numbers: np.ndarray) -> "Clock":
         if self.kind != like.kind:
             raise DataError(
-                f"The times are {self.kind}s, such as {stamps[0]}, where {like.kind}s are expected. "
-                "Give times of the same kind as the training data's."
+                f"The times are {self.kind}s, such as {stamps[0]}, where {like.kind}s are "
+                "expected. Give times of the same kind as the training data's."
             )
         units = [UNITS.get(unit.lower(), unit) for unit in (self.unit, like.unit)]
         if all(units) and units[0] != units[1]:
@@ -117,8 +117,8 @@ class Clock:
             np.abs(steps - ticks).max() > TOLERANCE or np.diff(ticks).min() != 1
         ):
             raise DataError(
-                f"The data have a step of {Clock.of(xr.DataArray(stamps))} where {like} is expected. "
-                "Resample them, or fit a model at their step."
+                f"The data have a step of {Clock.of(xr.DataArray(stamps))} where {like} is "
+                "expected. Resample them, or fit a model at their step."
             )
         return clock
 
@@ -269,6 +269,18 @@ def even_step(numbers: np.ndarray, tolerance: float = TOLERANCE) -> float | None
     return next(value for value in rounded if abs(value - step) * ticks[-1] <= slack)
 
 
+def is_ramp(values: np.ndarray, uneven: bool = False) -> bool:
+    """Whether a series rises as time does: evenly, or if `uneven`, as a logger's clock may."""
+    if values.ndim != 1 or values.dtype.kind not in "iuf" or len(values) < 5:
+        return False
+    gaps = np.diff(values.astype(float))
+    if not (gaps > 0).all() or np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.25) < 0.8:
+        return False
+    # Jitter changes the gaps at random, where a smooth trend would change them slowly.
+    jitters = len(gaps) > 9 and np.mean(np.diff(np.sign(np.diff(gaps))) != 0) > 0.25
+    return bool(uneven and jitters) or even_step(values.astype(float)) is not None
+
+
 def monthly(micros: np.ndarray, calendar: str | None) -> np.ndarray | None:
     """The months of sorted dates that stand for months, seasons or years; else None."""
     gaps = np.diff(micros)
@@ -290,7 +302,10 @@ def place_in_month(micros: np.ndarray, months: np.ndarray, calendar: str | None)
     day, time_of_day = np.divmod(micros - calendars.month_start(months, calendar), DAY)
     usual = int(np.sort(time_of_day)[len(day) // 2])
     places = [(31, usual), (int(np.bincount(day).argmax()) + 1, usual), (0, 0)]
-    return max(places, key=lambda place: (stamp_months(months, *place, calendar) == micros).sum())
+    return max(
+        places,
+        key=lambda place: (stamp_months(months, place[0], place[1], calendar) == micros).sum(),
+    )
 
 
 def stamp_months(

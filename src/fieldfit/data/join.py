@@ -13,7 +13,9 @@ from fieldfit.errors import DataError
 
 
 def joined(pieces: list[xr.Dataset], options: Options, across_gaps: bool) -> list[xr.Dataset]:
-    """Chain the files that continue one another, then merge different variables of the same times."""
+    """Chain files that continue one another, then merge different variables of the same times."""
+    if not pieces:
+        return []
     kinds = {
         (clock.as_numbers(p["time"].values[:1])[0], calendars.calendar_of(p["time"].values))
         for p in pieces
@@ -72,9 +74,7 @@ def _on_grid_of(first: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
         ours, theirs = first[dim].values, other[dim].values
         same = np.allclose if ours.dtype.kind == theirs.dtype.kind == "f" else np.array_equal
         if len(ours) != len(theirs) or not same(np.sort(ours), np.sort(theirs)):
-            raise DataError(
-                f"The files have different grids along {dim}. Put them on one grid, or read them apart."
-            )
+            raise DataError(f"The files have different grids along {dim}. Put them on one grid.")
         if not np.array_equal(ours, theirs):
             order = np.argsort(theirs)[np.argsort(np.argsort(ours))]
             other = other.isel({dim: order}).assign_coords({dim: first[dim].variable})
@@ -125,7 +125,8 @@ def stacked(runs: list[xr.Dataset], options: Options) -> xr.Dataset:
     runs = [part for run in runs for part in split(run)]
     if other := next((run for run in runs if set(run) != set(runs[0])), None):
         raise DataError(
-            f"One run has {some(runs[0])} and another {some(other)}. Choose those in common with variables= (--variables)."
+            f"One run has {some(runs[0])} and another {some(other)}. "
+            "Choose those in common with variables= (--variables)."
         )
     common = Clock.of(max(runs, key=lambda run: run.sizes["time"])["time"])
     common = Clock.of(min(runs, key=lambda run: run.indexes["time"][0])["time"], like=common)

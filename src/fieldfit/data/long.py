@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fieldfit.data.arrays import MAX_COLUMNS
-from fieldfit.data.options import Options, option, some
+from fieldfit.data.options import MAX_COLUMNS, Options, option, some
 from fieldfit.errors import DataError
 
 _PLACE = re.compile(
@@ -38,13 +37,13 @@ def position_columns(frame: pd.DataFrame, stamps: np.ndarray) -> list[str]:
 
 def from_long(
     frame: pd.DataFrame,
-    stamps: np.ndarray,
+    time: xr.Variable,
     keys: list[str],
     attrs: dict[str, dict],
-    time_attrs: dict,
     options: Options,
 ) -> xr.Dataset:
     """Fields on the positions' grid, on a list of points, or a variable for each label."""
+    stamps = time.values
     known = ~pd.isna(stamps) & frame[keys].notna().all(axis=1).to_numpy()
     frame, (ticks, times) = frame[known], pd.factorize(stamps[known], sort=True)
     names = [key for key in frame if key not in keys and frame[key].dtype.kind in "biuf"]
@@ -54,11 +53,13 @@ def from_long(
     clash = pd.Index(ticks * len(points) + place).duplicated() & ~frame.duplicated().to_numpy()
     if clash.any():
         raise DataError(
-            f"Row {frame.index[clash][0]} repeats the time and {some(keys)} of an earlier row. Delete "
-            f"one, or name the column that tells them apart: {option('runs', 'NAME')}."
+            f"Row {frame.index[clash][0]} repeats the time and {some(keys)} of an earlier row. "
+            f"Delete one, or name the column that tells them apart: {option('runs', 'NAME')}."
         )
     variables: dict[str, Any] = {}
-    coords: dict[str, Any] = {key: ("point", points[key].to_numpy(), attrs[key]) for key in keys}
+    coords: dict[str, Any] = {
+        key: ("point", points[key].to_numpy(), attrs.get(key)) for key in keys
+    }
     for key in names:
         values = np.full((len(times), len(points)), np.nan)
         values[ticks, place] = frame[key].to_numpy(float, na_value=np.nan)
@@ -68,12 +69,16 @@ def from_long(
             and len(times) > 1
             and np.array_equal(by_point, np.fmin.reduce(values, 0))
         ):
-            coords[key] = ("point", by_point, attrs[key])
+            coords[key] = ("point", by_point, attrs.get(key))
         elif len(names) > 1 and np.array_equal(by_time, np.fmin.reduce(values, 1)):
-            variables[key] = ("time", by_time, attrs[key])  # an input, written beside each point
+            variables[key] = (
+                "time",
+                by_time,
+                attrs.get(key),
+            )  # an input, written beside each point
         else:
-            variables[key] = (("time", "point"), values, attrs[key])
-    data = xr.Dataset(variables, {"time": ("time", times, time_attrs), **coords})
+            variables[key] = (("time", "point"), values, attrs.get(key))
+    data = xr.Dataset(variables, {"time": ("time", times, time.attrs), **coords})
     options.notes.append(f"Read as a long table, with a row for each time and {some(keys)}.")
     if len(keys) > 1:
         gridded = 3 * len(points) >= points.nunique().prod()

@@ -1,5 +1,6 @@
 """The options of one reading, and the notes that it leaves for the user."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fieldfit.data.clock import Clock
 from fieldfit.errors import DataError
 
+MAX_COLUMNS = 64  # more columns than this, with no names, are one field
 # Marks data with no stamps whose time axis is settled, and holds the step if the file states one.
 STEP = "fieldfit_step"
 
@@ -29,9 +31,8 @@ class Options:
     chunks: Any = None
     resample_to: Clock | None = None
     notes: list[str] = field(default_factory=list)
-    # The series seen so far, and those wanted among them: each file may hold only some.
-    offered: dict[str, None] = field(default_factory=dict)
-    found: set[str] = field(default_factory=set)
+    # The series seen so far, with the names that they answer to: each file may hold only some.
+    offered: dict[str, set] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.variables, self.position = (
@@ -41,6 +42,11 @@ class Options:
             raise DataError(f"The period is {self.period!r}. Give its first and last time.")
         if self.decimal not in (None, ".", ","):
             raise DataError(f'The decimal mark is {self.decimal!r}. Give "." or ",".')
+
+    @property
+    def axis(self) -> int | None:
+        """The time axis, if it was given by number."""
+        return int(self.time) if str(self.time).removeprefix("-").isdigit() else None
 
     def left_out(self, names: Iterable[Any], why: str) -> None:
         """Note the variables that were dropped, unless the user chose which to keep."""
@@ -63,5 +69,5 @@ def some(names: Iterable[Any]) -> str:
 
 def option(name: str, value: Any) -> str:
     """An option as the library and the command line spell it."""
-    words = " ".join(str(part) for part in listed(value))
+    words = shlex.join(str(part) for part in listed(value))
     return f"{name}={value!r} (--{name} {words})".replace("'", '"')

@@ -1,25 +1,21 @@
 """Files and objects to tidy runs: time first, in order, on an even step, with NaN for missing."""
 
-import glob
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fieldfit.data import arrays, fields, join, table, text, timeaxis
+from fieldfit.data import arrays, fields, formats, join, table, timeaxis
 from fieldfit.data.missing import without_codes
 from fieldfit.data.options import STEP, Options, listed, some
 from fieldfit.errors import DataError
 
 NOTES = "fieldfit_notes"
 LAZY_BYTES = 256e6
-CHUNK_BYTES = 32_000_000
-_SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def read(
@@ -77,20 +73,7 @@ def read(
         Variables of shape (time, [run], space...). The attribute `fieldfit_notes` says what was
         changed or left out, a note a line.
     """
-    options = Options(
-        variables,
-        period,
-        region,
-        time,
-        dt,
-        runs,
-        position,
-        missing,
-        dayfirst,
-        decimal,
-        sheet,
-        chunks,
-    )
+    options = Options(**{name: value for name, value in locals().items() if name != "source"})
     found = _runs([source], options, across_gaps=True)
     return _noted(join.stacked(found, options), options)
 
@@ -115,13 +98,11 @@ def as_runs(data: Any, *, dt: Any = None, **options: Any) -> list[xr.Dataset]:
     dt, **options
         As for `read`; and `resample_to`, a `Clock` whose step an uneven clock is put on.
     """
-    several = isinstance(data, list | tuple) and not all(
-        isinstance(item, int | float | np.number | list) for item in data
-    )
-    return _separate(
-        list(data) if several else [np.asarray(data) if isinstance(data, list | tuple) else data],
-        Options(dt=dt, **options),
-    )
+    if not isinstance(data, list | tuple):
+        data = [data]
+    elif all(isinstance(item, int | float | np.number | list) for item in data):
+        data = [np.asarray(data)]
+    return _separate(list(data), Options(dt=dt, **options))
 
 
 def _separate(sources: list[Any], options: Options) -> list[xr.Dataset]:
@@ -138,14 +119,14 @@ def _runs(sources: list[Any], options: Options, across_gaps: bool) -> list[xr.Da
     runs = []
     for source in sources:
         if isinstance(source, str | os.PathLike | list | tuple):
-            runs += _from_files(_paths(source), options, across_gaps)
-        else:
-            pieces = _from_object(source, options)
-            runs += _tidy(
-                pieces, [fields.select(piece, options) for piece in pieces], options, False
-            )
-    if unknown := [name for name in options.variables if name not in options.found]:
-        raise DataError(f"There is no series {unknown[0]!r}. Choose from {some(options.offered)}.")
+            runs += _from_files(source, options, across_gaps)
+            continue
+        for whole in _from_object(source, options):
+            part = fields.select(whole, options)
+            runs += _tidy(whole, part, part.nbytes > LAZY_BYTES, False, options)
+    for name in options.variables:
+        if not any(name in names for names in options.offered.values()):
+            raise DataError(f"There is no series {name!r}. Choose from {some(options.offered)}.")
     if not runs:
         raise DataError(f"No sample lies in the period {options.period}. Widen it.")
     return timeaxis.on_even_step(runs, options)
@@ -159,138 +140,53 @@ def _from_object(data: Any, options: Options) -> list[xr.Dataset]:
         return [data.rename_vars(renamed) if renamed else data]
     if isinstance(data, pd.Series):
         data = data.to_frame("x" if data.name is None else data.name)
-    if isinstance(data, pd.DataFrame | Mapping) or getattr(
-        getattr(data, "dtype", None), "names", None
-    ):
+    if isinstance(data, pd.DataFrame | Mapping):
         return table.from_frame(pd.DataFrame(data), options)
-    values = data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else data
-    values = values if hasattr(values, "dask") else np.asarray(values)
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    values = data if hasattr(data, "dask") else np.asarray(data)
     if values.dtype.kind not in "biufc" or not values.ndim or not values.size:
         raise DataError(
-            f"Can't use this {type(data).__name__} as data. Give a path, a Dataset, a DataFrame or an array of numbers with time first."
+            f"Can't use this {type(data).__name__} as data. Give a path, a Dataset, a DataFrame "
+            "or an array of numbers with time first."
         )
-    axis = int(options.time) if str(options.time).lstrip("-").isdigit() else 0
-    return [xr.Dataset(arrays.from_array(np.moveaxis(values, axis, 0)), attrs={STEP: None})]
+    variables = arrays.from_array(np.moveaxis(values, options.axis or 0, 0))
+    return [xr.Dataset(variables, attrs={STEP: None})]
 
 
-def _paths(source: Any) -> list[Path]:
-    paths = []
-    for item in listed(source):
-        path = Path(item).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
-        if not matches:
-            raise DataError(f"There is no file {item}. Check the path.")
-        paths += matches
-    if not paths:
-        raise DataError("No file was given. Give at least one path.")
-    return paths
-
-
-@contextmanager
-def _about(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except (MemoryError, ImportError, Warning):
-        raise
-    except Exception as error:  # each format's library has errors of its own for a damaged file
-        reason = str(error).strip().split("\n")[0][:150].rstrip(".")
-        raise DataError(
-            f"{path} can't be read ({reason}). Check that it is whole, and of the format that its name says."
-        ) from error
-
-
-def _from_files(paths: list[Path], options: Options, across_gaps: bool) -> list[xr.Dataset]:
-    opened, selected, several = [], [], False
+def _from_files(source: Any, options: Options, across_gaps: bool) -> list[xr.Dataset]:
+    paths, opened, runs = formats.paths_in(source), [], []
     with ExitStack() as files:
         for path in paths:
-            with _about(path):
-                pieces = [files.enter_context(piece) for piece in _open(path, options)]
-                selected += [fields.select(piece, options) for piece in pieces]
-            opened += pieces
-            several |= len(pieces) > 1
-        with _about(paths[0] if len(paths) == 1 else Path(f"{paths[0]} and the other files")):
-            runs = _tidy(opened, selected, options, True)
-    return join.joined(runs, options, across_gaps) if len(runs) > 1 and not several else runs
-
-
-def _open(path: Path, options: Options) -> list[xr.Dataset]:
-    suffix, start = path.suffix.lower(), b""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(8)
-        if not start:
-            raise DataError("The file is empty. Export it again.")
-    elif not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
-        raise DataError(
-            f"This is a folder, and no Zarr store. Name its files, such as {path / '*.nc'}."
-        )
-    if suffix == ".mat":
-        return arrays.read_matlab(path, options)
-    if suffix in (".npy", ".npz"):
-        return arrays.read_numpy(path, options)
-    if start.startswith(b"PAR1"):
-        return table.from_frame(pd.read_parquet(path), options)
-    if (
-        not start
-        or start.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"))
-        or suffix == ".nc"
-    ):
-        engine: dict[str, Any] = (
-            {"engine": "netcdf4"} if start else {"engine": "zarr", "consolidated": False}
-        )
-        data = xr.open_dataset(
-            path, decode_times=False, decode_timedelta=False, cache=False, **engine
-        )
-        if options.runs not in (None, "none", *data.dims):
-            raise DataError(
-                f"There is no dimension {options.runs!r}. Choose from {some(data.dims)}."
-            )
-        return [data]
-    frame = (text.read_sheet if suffix in _SHEETS else text.read_text)(path, options)
-    return table.from_frame(frame, options, path.stem)
+            with formats.reading(path):
+                for whole in formats.open_path(path, options):
+                    opened.append((path, files.enter_context(whole), fields.select(whole, options)))
+        large = sum(part.nbytes for _, _, part in opened) > LAZY_BYTES
+        for path, whole, part in opened:
+            with formats.reading(path):
+                runs += _tidy(whole, part, large, True, options)
+    # Runs within a file are never joined.
+    return join.joined(runs, options, across_gaps) if len(opened) == len(paths) > 1 else runs
 
 
 def _tidy(
-    opened: list[xr.Dataset], selected: list[xr.Dataset], options: Options, from_file: bool
+    whole: xr.Dataset, part: xr.Dataset, large: bool, from_file: bool, options: Options
 ) -> list[xr.Dataset]:
-    """Load or chunk the selected parts, then clean their values and sort them."""
-    large = sum(piece.nbytes for piece in selected) > LAZY_BYTES
-    runs = []
-    for whole, data in zip(opened, selected, strict=True):
-        if not data.sizes["time"] or not data.data_vars:
-            continue
-        stored = not data.chunks and not all(v._in_memory for v in data.variables.values())
-        if options.chunks is not None:
-            data = data.chunk(options.chunks)
-        elif stored:  # chunk before cutting, so that chunks stay aligned with the store's
-            data = fields.select(_chunked(whole), options) if large else data.compute()
-        if stored and large:
-            data = data.assign_coords(data.coords.to_dataset().compute().coords)
-        data = without_codes(_real(data), options, from_file)
-        if any(data.variables[name].dims[0] != "time" for name in data.data_vars):
-            data = data.transpose("time", ...)
-        runs.append(timeaxis.in_order(fields.mask_region(data, options), options))
-    return runs
-
-
-def _chunked(data: xr.Dataset) -> xr.Dataset:
-    """Chunks of about CHUNK_BYTES, each a whole number of the store's."""
-    largest = max(data.data_vars.values(), key=lambda variable: variable.size)
-    stored = largest.encoding.get("preferred_chunks", {})
-    chunks = {dim: min(stored.get(dim, 1), size) for dim, size in largest.sizes.items()}
-    for dim in reversed(largest.dims):
-        room = CHUNK_BYTES // (largest.dtype.itemsize * int(np.prod(list(chunks.values()))))
-        chunks[dim] = min(chunks[dim] * max(room, 1), largest.sizes[dim])
-    # Grids and bounds are small, and are needed at once.
-    series = [
-        name
-        for name, v in data.data_vars.items()
-        if v.ndim == 1 or set(v.dims) >= set(largest.dims) or v.nbytes > CHUNK_BYTES
-    ]
-    lazy = data[series].chunk({dim: chunks[dim] for dim in chunks})
-    return data.assign({name: lazy.variables[name] for name in series})
+    """Load or chunk the selected part, then clean its values and sort them; [] if it is empty."""
+    if not part.sizes["time"] or not part.data_vars:
+        return []
+    on_disk = not part.chunks and not all(v._in_memory for v in part.variables.values())
+    if on_disk and large:  # chunk before cutting, so that chunks stay aligned with the store's
+        part = fields.select(formats.chunked(whole), options)
+        part = part.assign_coords(part.coords.to_dataset().compute().coords)
+    if options.chunks is not None:
+        part = part.chunk(options.chunks)
+    elif on_disk and not large:
+        part = part.compute()
+    if any(part.variables[name].dims[0] != "time" for name in part.data_vars):
+        part = part.transpose("time", ...)
+    part = without_codes(_real(part), options, from_file)
+    return [timeaxis.in_order(fields.mask_region(part, options), options)]
 
 
 def _real(data: xr.Dataset) -> xr.Dataset:
@@ -298,15 +194,9 @@ def _real(data: xr.Dataset) -> xr.Dataset:
     for name in [name for name in data.data_vars if data.variables[name].dtype.kind != "f"]:
         variable = data.variables[name]
         if variable.dtype.kind == "c":
-            data = data.drop_vars(name).assign(
-                {f"{name}_real": variable.real, f"{name}_imag": variable.imag}
-            )
+            parts = {f"{name}_real": variable.real, f"{name}_imag": variable.imag}
+            data = data.drop_vars([name]).assign(parts)
         else:
-            data = data.assign(
-                {
-                    name: variable.astype(
-                        np.result_type(variable.dtype, np.float32) if variable.ndim > 1 else float
-                    )
-                }
-            )
+            small = variable.ndim > 1 and variable.dtype.itemsize <= 2
+            data = data.assign({name: variable.astype(np.float32 if small else float)})
     return data

@@ -1,4 +1,4 @@
-"""A DataFrame to runs: which column is time, a run, a position or a variable."""
+"""A DataFrame to runs: what each column is called, and whether it is a variable."""
 
 import re
 from itertools import pairwise
@@ -8,17 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fieldfit.data import calendars, cells, dates
-from fieldfit.data.arrays import MAX_COLUMNS, STEP_NAME
-from fieldfit.data.fields import RUN_NAME
-from fieldfit.data.long import from_long, position_columns
-from fieldfit.data.options import STEP, Options
-from fieldfit.data.timecolumn import MONTHS, counts_rows, find_time, require
+from fieldfit.data import calendars, cells, datetext, long, timecolumn
+from fieldfit.data.options import MAX_COLUMNS, STEP, Options, some
 from fieldfit.errors import DataError
 
-_COUNTER = re.compile(
-    r"(?i)unnamed: 0|index|idx|sample|step|row|no\.?|nr|#|year|month|day|doy|hour"
-)
+Attrs = dict[str, dict[str, Any]]
+_COUNTER = re.compile(r"(?i)unnamed: 0|index|idx|sample|step|row|no\.?|nr|#")
+_DATE_PART = re.compile(r"(?i)year|month|day|doy|hour")
 
 
 def from_frame(frame: pd.DataFrame, options: Options, name: str | None = None) -> list[xr.Dataset]:
@@ -26,158 +22,157 @@ def from_frame(frame: pd.DataFrame, options: Options, name: str | None = None) -
     if frame.empty:
         raise DataError("The table is empty. Give at least one row.")
     mark, footer = frame.attrs.get("decimal"), frame.attrs.get("footer", [])
-    frame, attrs = _named(frame, from_file=name is not None)
-    for key in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
-        if not isinstance(frame[key].dtype, pd.PeriodDtype) and (
-            found := cells.numbers(frame[key], mark, options)
-        ):
-            frame[key] = found[0]
-            attrs[key].update({"units": found[1]} if found[1] else {})
-    if _is_year_by_month(frame, attrs, name) and options.time is None:
+    frame, attrs, unnamed = _named(frame if name else _with_index(frame), name is not None)
+    for key, dtype in frame.dtypes.items():
+        if dtype.kind == "O" and (found := cells.numbers(frame[key], mark, options)):
+            frame[key], unit = found
+            attrs[key].update({"units": unit} if unit else {})
+    if options.time is None and _is_year_by_month(frame, bool(name) and len(unnamed) == 13):
         return [_from_year_by_month(frame, name or "x", footer, options)]
-    frame, step = _without_empty(frame, attrs, options)
-    run = options.runs or next(
-        (
-            key
-            for key in frame
-            if RUN_NAME.fullmatch(key) and frame[key].nunique() <= len(frame) / 2
-        ),
-        None,
-    )
-    run = None if run == "none" else run
-    require(frame, [run, *options.position])
-    stamps, used = find_time(frame, attrs, options, guess=name is not None)
-    time_attrs: dict[str, Any] = (
-        {"label": attrs[used[0]].get("long_name", used[0]), **attrs[used[0]]} if used else {}
-    )
-    counters = [
-        key
-        for key in frame
-        if (_COUNTER.fullmatch(key) or attrs[key].get("unnamed"))
-        and options.time != "none"
-        and key not in (*used, run, *options.variables, *options.position)
-        and counts_rows(frame[key], key)
-    ]
-    options.left_out(counters, "they only count rows or repeat the time")
+    frame, step = _without_empty(frame, unnamed, options)
+    run = _run_column(frame, attrs, options)
+    time, used = _time(frame, attrs, unnamed, options, guess=name is not None)
+    wanted = {*used, run, *options.variables, *options.position}
+    counters = [key for key in frame if key not in wanted and _counts(frame[key], unnamed)]
+    options.left_out(counters, "no more than a count of rows or a part of the time")
     frame = frame.drop(columns=[*used, *counters])
-    frame = _numbered(frame, attrs)
-    if stamps is None:
-        time_attrs = {STEP: step}
-        frame = _without_total(frame, options)
-    groups = (
-        [np.arange(len(frame))]
-        if run is None
-        else list(frame.groupby(run, sort=False).indices.values())
-    )
-    frame = frame.drop(columns=run or [])
-    return [
-        piece
-        for rows in groups
-        for piece in _pieces(
-            frame if run is None else frame.iloc[rows],
-            None if stamps is None else stamps[rows],
-            attrs,
-            time_attrs,
-            options,
-        )
-    ]
+    free = (f"x{j}" for j in range(2 * frame.shape[1]) if f"x{j}" not in frame)
+    frame = frame.rename(columns={key: next(free) for key in unnamed if key in frame})
+    if time is None and _ends_in_total(frame):
+        options.notes.append("Left out the last row, which is the sum of the others.")
+        frame = frame.iloc[:-1]
+    groups = frame.groupby(run, sort=False).indices.values() if run else [slice(None)]
+    frame, runs = frame.drop(columns=run or []), []
+    for rows in groups:
+        if time is None:
+            runs.append(_wide(frame.iloc[rows], attrs, options).assign_attrs({STEP: step}))
+        else:
+            runs += _timed(frame.iloc[rows], time[rows], attrs, options)
+    return runs
 
 
-def _named(frame: pd.DataFrame, from_file: bool) -> tuple[pd.DataFrame, dict[str, dict]]:
-    """The table with its index as columns and unique names, and each column's attributes."""
-    units = [unit.strip("()[] ") for unit in frame.attrs.get("units", [])]
-    index, unnamed = frame.index, isinstance(frame.columns, pd.RangeIndex)
-    labels = [
-        "" if unnamed else "_".join(map(str, key)) if isinstance(key, tuple) else str(key)
-        for key in frame
-    ]
-    if not from_file and (
-        any(index.names)
-        or index.dtype.kind not in "iu"
-        or (
-            not any(map(cells.is_time_name, labels)) and not index.equals(pd.RangeIndex(len(index)))
-        )
-    ):
-        timed = any(map(cells.is_time_name, labels))
-        levels = [
-            str(key or ("index" if timed or level else "time"))
-            for level, key in enumerate(index.names)
-        ]
-        labels, frame = [*levels, *labels], frame.reset_index(names=[object() for _ in levels])
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A caller's DataFrame with text for names, and its index as columns if that says anything."""
+    index = frame.index
+    if isinstance(frame.columns, pd.RangeIndex):
+        labels = [""] * frame.shape[1]
+    else:
+        labels = ["_".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in frame]
+    frame = frame.set_axis(labels, axis=1)
+    timed = any(map(cells.is_time_name, labels))
+    plain = index.dtype.kind in "iu" and (timed or index.equals(pd.RangeIndex(len(index))))
+    if plain and index.name is None:
+        return frame
+    default = "index" if timed or index.dtype.kind in "iu" else "time"
+    names = [str(name or default) for name in index.names]
+    return frame.reset_index(names=names, allow_duplicates=True)
+
+
+def _named(frame: pd.DataFrame, from_file: bool) -> tuple[pd.DataFrame, Attrs, list[str]]:
+    """The table with unique names, each column's attributes, and the columns that had no name."""
+    labels = list(frame.columns)
+    units = [unit.strip("()[] -") for unit in frame.attrs.get("units", [])] + [""] * len(labels)
     # A slash sets off the unit if the time's does, or every column's; "dx/dt" alone is a name.
-    slash = all("/" in label for label in labels) or any(
-        "/" in label and cells.is_time_name(label) for label in labels
-    )
+    slashed = [label for label in labels if "/" in label]
+    slash = len(slashed) == len(labels) or any(map(cells.is_time_name, slashed))
     split = [
         cells.split_unit(label, slash) if from_file or cells.is_time_name(label) else (label, "")
         for label in labels
     ]
-    stems = pd.Index([stem for stem, _ in split])
-    attrs: dict[str, dict] = {}
-    for j, (label, (key, unit), clash) in enumerate(
-        zip(labels, split, stems.duplicated(keep=False), strict=True)
-    ):
-        key = label if clash else key
-        unique = key if key and key not in attrs else f"{key or 'column'}.{j + 1}"
-        unit = unit or "".join(units[j : j + 1]).strip("-")
-        found = {"units": unit, "long_name": label if label != key else "", "unnamed": not label}
-        attrs[unique] = {name: value for name, value in found.items() if value}
+    clashes = pd.Index([stem for stem, _ in split]).duplicated(keep=False)
+    attrs: Attrs = {}
+    for j, (stem, unit) in enumerate(split):
+        key = labels[j] if clashes[j] else stem
+        found = {"units": unit or units[j], "long_name": labels[j] if labels[j] != key else ""}
+        key = key if key and key not in attrs else f"{key or 'column'}.{j + 1}"
+        attrs[key] = {name: value for name, value in found.items() if value}
     frame = frame.set_axis(list(attrs), axis=1)
     frame.attrs = {}
-    return frame, attrs
+    return frame, attrs, [key for key, label in zip(attrs, labels, strict=True) if not label]
 
 
-def _numbered(frame: pd.DataFrame, attrs: dict[str, dict]) -> pd.DataFrame:
-    """Columns without a name become x0, x1 and so on, like an array's."""
-    free = (f"x{j}" for j in range(2 * frame.shape[1]) if f"x{j}" not in frame)
-    names = {key: next(free) for key in frame if attrs[key].get("unnamed")}
-    attrs.update({new: attrs[old] for old, new in names.items()})
-    return frame.rename(columns=names)
+def _column(frame: pd.DataFrame, attrs: Attrs, wanted: Any) -> str:
+    """The column that an option gives by its name, its heading or its number."""
+    for key in frame:
+        if str(wanted) in (key, attrs[key].get("long_name")):
+            return key
+    if re.fullmatch(r"-?\d+", str(wanted)) and -frame.shape[1] <= int(wanted) < frame.shape[1]:
+        return frame.columns[int(wanted)]
+    raise DataError(f"There is no column {wanted!r}. Choose from {some(frame.columns)}.")
+
+
+def _run_column(frame: pd.DataFrame, attrs: Attrs, options: Options) -> str | None:
+    if options.runs is not None:
+        return None if options.runs == "none" else _column(frame, attrs, options.runs)
+    named = (key for key in frame if cells.RUN_NAME.fullmatch(key) and key.lower() != "number")
+    return next((key for key in named if 0 < frame[key].nunique() <= len(frame) / 2), None)
+
+
+def _time(
+    frame: pd.DataFrame, attrs: Attrs, unnamed: list[str], options: Options, guess: bool
+) -> tuple[xr.Variable | None, list[str]]:
+    """The table's stamps, and the columns that they came from."""
+    if options.time == "none":
+        return None, []
+    if options.time is not None:
+        key = _column(frame, attrs, options.time)
+        found: timecolumn.Found | None = timecolumn.time_in(frame[key], options), [key]
+    else:
+        found = timecolumn.find_time(frame, options)
+    first = next(iter(frame), "")
+    if found is None and _COUNTER.fullmatch(first) and frame[first].dtype.kind in "iu":
+        counts = cells.values(frame[first])
+        if (gaps := np.diff(counts.astype(int))).min(initial=1) > 0:
+            by_one = not gaps.size or gaps.min() == 1
+            return xr.Variable("time", counts, {"counter": 1} if by_one else {}), [first]
+    if found is None and guess:
+        found = timecolumn.rising_first_column(frame, unnamed, options)
+    if found is None:
+        return None, []
+    stamps, used = found
+    own = {"label": attrs[used[0]].get("long_name", used[0])}
+    if stamps.dtype.kind in "iuf" and "units" in attrs[used[0]]:
+        own["units"] = attrs[used[0]]["units"]
+    if options.dt is not None and stamps[0] in (0, 1) and _counts(frame[used[0]], unnamed):
+        own["counter"] = 1
+    return xr.Variable("time", stamps, own), used
+
+
+def _counts(column: pd.Series, unnamed: list[str]) -> bool:
+    """Whether a column only numbers the rows, or is a part of a date."""
+    key = str(column.name)
+    if column.dtype.kind not in "iuf":
+        return False
+    if _COUNTER.fullmatch(key) or key in unnamed:
+        return len(column) > 2 and bool((np.diff(cells.values(column)) == 1).all())
+    return bool(_DATE_PART.fullmatch(key))
 
 
 def _without_empty(
-    frame: pd.DataFrame, attrs: dict[str, dict], options: Options
+    frame: pd.DataFrame, unnamed: list[str], options: Options
 ) -> tuple[pd.DataFrame, float | None]:
     """The columns that hold a series, and the step if a column such as Ts states one."""
     counts = frame.count()
-    empty = counts.index[counts <= (len(frame) > 9)]
-    steps = [
-        frame[key].dropna().iloc[0]
-        for key in frame
-        if STEP_NAME.fullmatch(key) and counts[key] == 1 < len(frame)
-    ]
-    options.left_out([key for key in empty if not attrs[key].get("unnamed")], "one value or none")
-    return frame.drop(columns=empty), next(iter(steps), None)
+    empty = counts.index[counts <= (1 if len(frame) > 9 else 0)]
+    options.left_out([key for key in empty if key not in unnamed], "one value or none")
+    stated = [key for key in empty if cells.STEP_NAME.fullmatch(key) and counts[key]]
+    return frame.drop(columns=empty), frame[stated[0]].max() if stated else None
 
 
-def _without_total(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
-    values = frame.select_dtypes("number")
-    last = values.iloc[-1].to_numpy(float, na_value=np.nan)
-    if (
-        len(frame) > 5
-        and last.any()
-        and np.allclose(values.iloc[:-1].sum(), last, rtol=1e-9, atol=0)
-        and (values.iloc[:-1] != 0).sum().max() > 4
-    ):
-        options.notes.append("Left out the last row, which is the sum of the others.")
-        return frame.iloc[:-1]
-    return frame
+def _ends_in_total(frame: pd.DataFrame) -> bool:
+    if len(frame) < 6:
+        return False
+    columns = [cells.values(frame[key]) for key in frame if frame[key].dtype.kind in "iuf"]
+    summed = all(np.isclose(np.nansum(c[:-1]), c[-1], rtol=1e-9, atol=0) for c in columns)
+    return summed and any(c[-1] and np.count_nonzero(c) > 5 for c in columns)
 
 
-def _is_year_by_month(frame: pd.DataFrame, attrs: dict[str, dict], name: str | None) -> bool:
+def _is_year_by_month(frame: pd.DataFrame, bare: bool) -> bool:
     if frame.shape[1] < 13 or any(dtype.kind not in "iuf" for dtype in frame.dtypes.iloc[:13]):
         return False
-    heads = [key[:3].lower() for key in frame.columns[1:13]]
-    bare = (
-        frame.shape[1] == 13
-        and name is not None
-        and all(attrs[key].get("unnamed") for key in frame)
-    )
-    years = frame.iloc[:, 0]
-    headed = heads in (MONTHS, [str(month) for month in range(1, 13)])
-    return (bare or headed) and bool(
-        years.between(1000, 2400).all() and (years % 1 == 0).all() and years.is_unique
-    )
+    years, heads = frame.iloc[:, 0], [key[:3].lower() for key in frame.columns[1:13]]
+    headed = heads in (timecolumn.MONTHS, [str(month) for month in range(1, 13)])
+    return (bare or headed) and years.isin(range(1000, 2400)).all() and years.is_unique
 
 
 def _from_year_by_month(
@@ -188,63 +183,37 @@ def _from_year_by_month(
         values = np.where(values == float(footer[0][0]), np.nan, values)
     months = 12 * frame.iloc[:, :1].to_numpy(int) + np.arange(12)
     options.notes.append("Read as a table of years by months.")
-    options.left_out(frame.columns[13:], "not months")
+    options.left_out(frame.columns[13:], "not a month")
     time = calendars.from_micros(calendars.month_start(months.ravel(), None), None)
     return xr.Dataset({name: ("time", values)}, {"time": time})
 
 
-def _pieces(
-    frame: pd.DataFrame,
-    stamps: np.ndarray | None,
-    attrs: dict[str, dict],
-    time_attrs: dict,
-    options: Options,
+def _timed(
+    frame: pd.DataFrame, time: xr.Variable, attrs: Attrs, options: Options
 ) -> list[xr.Dataset]:
-    """One Dataset for a wide or a long table, or several if time starts again."""
-    cuts = [0, len(frame)]
-    if stamps is not None and stamps.dtype.kind == "M":
-        stamps = dates.undo_clock_changes(stamps, options)
-    if stamps is not None and (options.position or not (np.all(stamps[1:] > stamps[:-1]))):
-        if keys := options.position or position_columns(frame, stamps):
-            return [from_long(frame, stamps, keys, attrs, time_attrs, options)]
-        fresh = ~(frame.duplicated().to_numpy() & pd.Index(stamps).duplicated())
-        if not fresh.all():
-            options.notes.append(f"Left out {np.sum(~fresh)} rows that repeat earlier ones.")
-            frame, stamps, cuts = frame[fresh], stamps[fresh], [0, fresh.sum()]
-        back = np.flatnonzero(stamps[1:] < stamps[:-1]) + 1
-        again = [0, *back, len(stamps)]
-        if (
-            back.size
-            and np.diff(again).min() > 4
-            and (stamps[back] <= stamps[2]).all()
-            and (stamps[back - 1] > stamps[2]).all()
-        ):
-            options.notes.append(
-                f"Time starts again in row {frame.index[back[0]]}: read as {len(back) + 1} runs."
-            )
-            cuts = again
-    numeric = [key for key, dtype in frame.dtypes.items() if dtype.kind in "biufc"]
-    options.left_out(frame.columns.difference(numeric), "not numbers")
-    if len(numeric) > MAX_COLUMNS and all(attrs[key].get("unnamed") for key in numeric):
-        variables: dict[str, Any] = {"x": (("time", "dim_1"), frame[numeric].to_numpy(float))}
-    else:
-        variables = {
-            key: (
-                "time",
-                _floats(frame[key]),
-                {k: v for k, v in attrs[key].items() if k != "unnamed"},
-            )
-            for key in numeric
-        }
-    if stamps is None:
-        return [xr.Dataset(variables, attrs=time_attrs)]
-    data = xr.Dataset(variables, {"time": ("time", stamps, time_attrs)})
+    """One Dataset for a wide or a long table, or several if its time starts again."""
+    if time.dtype.kind == "M":
+        time = time.copy(data=datetext.undo_clock_changes(time.values, options))
+    stamps = time.values
+    if not options.position and np.all(stamps[1:] > stamps[:-1]):
+        return [_wide(frame, attrs, options).assign_coords(time=time)]
+    keys = [_column(frame, attrs, key) for key in options.position]
+    if keys := keys or long.position_columns(frame, stamps):
+        return [long.from_long(frame, time, keys, attrs, options)]
+    data = _wide(frame, attrs, options).assign_coords(time=time)
+    back = np.flatnonzero(stamps[1:] < stamps[:-1]) + 1
+    cuts = [0, *back, len(stamps)]
+    if not back.size or np.diff(cuts).min() < 5 or frame.duplicated().mean() > 0.4:
+        return [data]
+    if (stamps[back] > stamps[2]).any() or (stamps[back - 1] <= stamps[2]).any():
+        return [data]
+    options.notes.append(f"Time starts again in row {frame.index[back[0]]}, so a new run does.")
     return [data.isel(time=slice(*ends)) for ends in pairwise(cuts)]
 
 
-def _floats(column: pd.Series) -> np.ndarray:
-    return (
-        column.to_numpy()
-        if isinstance(column.dtype, np.dtype)
-        else column.to_numpy(float, na_value=np.nan)
-    )
+def _wide(frame: pd.DataFrame, attrs: Attrs, options: Options) -> xr.Dataset:
+    numeric = [key for key, dtype in frame.dtypes.items() if dtype.kind in "biufc"]
+    options.left_out(frame.columns.difference(numeric), "not numbers")
+    if len(numeric) > MAX_COLUMNS and not any(key in attrs for key in numeric):
+        return xr.Dataset({"x": (("time", "dim_1"), frame[numeric].to_numpy(float))})
+    return xr.Dataset({k: ("time", cells.values(frame[k]), attrs.get(k)) for k in numeric})

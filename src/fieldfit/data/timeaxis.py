@@ -25,9 +25,7 @@ def step_size(dt: Any, kind: str) -> float:
     except ValueError:
         size = np.nan
     if not 0 < size < np.inf:
-        raise DataError(
-            f"The step is {dt!r}. Give a positive number, or a duration such as {option('dt', '6h')}."
-        )
+        raise DataError(f"The step is {dt!r}. Give a positive number, or a duration such as 6h.")
     return size
 
 
@@ -62,12 +60,12 @@ def in_order(data: xr.Dataset, options: Options) -> xr.Dataset:
                     kept[i] = np.nansum(same, 0) / np.sum(~np.isnan(same), 0)
     if len(differing) > max(1, len(first) / 10) and options.dt is None:
         raise DataError(
-            f"{len(differing)} times, such as {example}, have several different samples. Name the column that tells them "
-            f"apart with {option('runs', 'NAME')} or {option('position', 'NAME')}, or average them with {option('dt', 'STEP')}."
+            f"{len(differing)} times, such as {example}, have several different samples. Name the "
+            f"column that tells them apart, with {option('runs', 'NAME')} or "
+            f"{option('position', 'NAME')}; or average them with {option('dt', 'STEP')}."
         )
-    options.notes.append(
-        f"Samples that share a time, such as {example}, were {'averaged' if differing else 'kept once'}."
-    )
+    done = "averaged" if differing else "kept once"
+    options.notes.append(f"Samples that share a time, such as {example}, were {done}.")
     return merged
 
 
@@ -124,7 +122,7 @@ def _without_strays(data: xr.Dataset, numbers: np.ndarray, options: Options) -> 
         return data
     example = _shown(data["time"].values[stray][0])
     options.notes.append(
-        f"Left out {stray.sum()} of the samples, off the step of the others: the first is at {example}."
+        f"Left out {stray.sum()} of the samples, first at {example}: off the others' step."
     )
     return data.isel(time=~stray)
 
@@ -167,7 +165,10 @@ def _usual_gap(data: xr.Dataset) -> float:
 
 
 def _snapped(data: xr.Dataset, options: Options) -> tuple[xr.Dataset, float | None]:
-    """The run with rounding taken out of its stamps, and its step: None if uneven, 0 if no matter."""
+    """The run with rounding taken out of its stamps, and its step.
+
+    The step is None if the clock is uneven, and 0 for months or a single sample.
+    """
     stamps = data.variables["time"].values
     kind, numbers = clock.as_numbers(stamps)
     if len(numbers) < 2 or (
@@ -195,7 +196,7 @@ def _snapped(data: xr.Dataset, options: Options) -> tuple[xr.Dataset, float | No
     origin = aligned if abs(aligned - numbers[0]) <= np.ptp(offsets) else numbers[0]
     if np.abs(offsets).max() > 1e-3 * step:
         options.notes.append(
-            f"Times were moved by up to {np.abs(offsets).max() / step:.1%} of a step to make them even."
+            f"Times were made even, by up to {np.abs(offsets).max() / step:.1%} of a step."
         )
     return _stamped(data, _grid(origin, ticks, step, kind)), step
 
@@ -211,10 +212,11 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     kind, numbers = clock.as_numbers(data["time"].values)
     usual = _usual_gap(data)
     scale, unit = (1, data["time"].attrs.get("units", "")) if kind == "number" else (1e6, "s")
+    usual_text, step_text = (f"{size / scale:.6g} {unit}".strip() for size in (usual, step))
     if own == 0 or not usual / 2.5 < step <= np.ptp(numbers) * 1.02:
         raise DataError(
-            f"Samples {'are months' if own == 0 else f'lie {usual / scale:.4g} {unit}'.strip()} apart, and can't be put on a step "
-            f"of {f'{step / scale:.4g} {unit}'.strip()}. Leave out dt (--dt), or give one that suits them."
+            f"Samples lie {'months' if own == 0 else usual_text} apart, and can't be put on a step "
+            f"of {step_text}. Leave out dt (--dt), or give one that suits them."
         )
     if own and abs(own / step - 1) < 1e-3:  # the same sampling rate, measured twice
         options.notes.append("Steps that differ by under 0.1% were taken to be the same.")
@@ -243,8 +245,6 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     for name in data.data_vars:
         low, high = before.variables[name], after.variables[name]
         before[name] = low.copy(data=(low + (high - low) * share).data)
-    what = "The record was" if own else "An uneven clock was"
-    options.notes.append(
-        f"{what} interpolated onto a step of {step / scale:.6g} {unit}".strip() + "."
-    )
+    what = "The record" if own else "An uneven clock"
+    options.notes.append(f"{what} was interpolated onto a step of {step_text}.")
     return _stamped(before, _grid(origin, ticks, step, kind))

@@ -1,168 +1,130 @@
 """Which of a table's columns hold its time."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fieldfit.data import calendars, cells, dates
-from fieldfit.data.arrays import is_ramp
+from fieldfit.data import cells, datetext
+from fieldfit.data.clock import even_step, is_ramp
 from fieldfit.data.options import Options, option, some
 from fieldfit.errors import DataError
 
+Found = tuple[np.ndarray, list[str]]  # the stamps, and the columns that they came from
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _PARTS = {
     "year": "years?|yr|yyyy|yy|jahr",
     "month": "month|mon?|mm|monat",
     "day": "day|dy|dd?|tag",
     "hour": "hour|hr|hh",
-    "minute": "minute|min|mn",
+    "minute": "minute|min|mn|mm",
     "second": "second|sec|ss",
 }
-MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _TIME_WORD = re.compile(
-    r"(?i)(.*[\W_])?(time(stamp)?|date|elapsed|(year|month|day|hour|minute|second|sec)s?)([\W_].*)?|t_\w+"
+    r"(?i)(.*[\W_])?(time(stamp)?|date|elapsed|(year|month|day|hour|minute|second|sec|milli)s?)"
+    r"([\W_].*)?|t_\w+"
 )
 
 
-def find_time(
-    frame: pd.DataFrame, attrs: dict[str, dict], options: Options, guess: bool
-) -> tuple[np.ndarray | None, list[str]]:
-    """The stamps, and the columns that they came from."""
-    if options.time == "none":
-        return None, []
-    keys = list(frame.columns)
-    if options.time is not None:
-        wanted = str(options.time)
-        labels = {attrs[key].get("long_name"): key for key in keys}
-        numbered = (
-            wanted not in frame
-            and re.fullmatch(r"-?\d+", wanted)
-            and -len(keys) <= int(wanted) < len(keys)
-        )
-        keys = [keys[int(wanted)] if numbered else labels.get(wanted, wanted)]
-        require(frame, keys)
-    keys.sort(key=lambda key: not cells.is_time_name(key))
-    found: dict[str, tuple[str, np.ndarray]] = {}
-    for key in keys:
-        if "m" not in found or not found.keys() - {"m"}:
-            stamps = dates.from_column(frame[key], options)
-            if stamps is not None:
-                found.setdefault(stamps.dtype.kind, (key, stamps))
-    if (
-        "M" in found
-        and "m" in found
-        and not (calendars.to_micros(found["M"][1]) % calendars.DAY)[~np.isnat(found["M"][1])].any()
-    ):
-        return found["M"][1] + found["m"][1] % np.timedelta64(1, "D"), [
-            found["M"][0],
-            found["m"][0],
-        ]
-    if options.time is None and not found and (assembled := _from_parts(frame)):
-        return assembled
+def find_time(frame: pd.DataFrame, options: Options) -> Found | None:
+    """The table's time, known by its type or its name."""
+    keys = sorted(frame.columns, key=lambda key: not cells.is_time_name(key))
     numeric = [key for key in keys if frame[key].dtype.kind in "iuf"]
-    named = [key for key in numeric if cells.is_time_name(key) or options.time is not None]
-    named.sort(key=lambda key: (-frame[key].nunique() * (len(named) > 1), key.lower() != "time"))
-    for key, stamps in sorted(found.values(), key=lambda item: item[1].dtype.kind == "m"):
-        # A logger may stamp rows to the day or second, beside a finer count of its own.
-        hours = [key for key in numeric if re.fullmatch(_PARTS["hour"], key.lower())]
-        if (hours or named) and pd.Index(stamps).has_duplicates:
-            if hours and stamps.dtype.kind == "M":
-                return stamps + pd.to_timedelta(frame[hours[0]], "h").to_numpy(), [key, hours[0]]
-            if named and frame[named[0]].is_unique:
-                break
-        return stamps, [key, *(other for other in named if frame[other].is_monotonic_increasing)]
-    worded = [
-        key
-        for key in numeric
-        if _TIME_WORD.fullmatch(key)
-        and frame[key].dropna().is_monotonic_increasing
-        and frame[key].nunique() > 1
-    ]
-    for key in (named + worded)[:1]:
-        return frame[key].to_numpy(
-            None if frame[key].dtype == np.int64 else float,
-            na_value=np.nan if frame[key].hasnans else 0,
-        ), [key]
-    if keys and (cells.is_time_name(keys[0]) or options.time is not None):
+    named = [key for key in numeric if cells.is_time_name(key) and _orderly(frame[key], key)]
+    if found := _from_dates(frame, keys, named, options) or _from_parts(frame):
+        return found
+    if len(named) > 1:  # a year beside a finer time
+        named.sort(key=lambda key: (-frame[key].nunique(), key.lower() != "time"))
+    for key in named + [key for key in numeric if _TIME_WORD.fullmatch(key)]:
+        column = frame[key]
+        if key in named or (column.dropna().is_monotonic_increasing and column.nunique() > 1):
+            return cells.values(column), [key]
+    if keys and cells.is_time_name(keys[0]) and keys[0] not in numeric:
+        return time_in(frame[keys[0]], options), [keys[0]]
+    return None
+
+
+def time_in(column: pd.Series, options: Options) -> np.ndarray:
+    """The stamps in a column that must hold time."""
+    numeric = column.dtype.kind in "iuf"
+    stamps = cells.values(column) if numeric else datetext.from_column(column, options)
+    if stamps is None:
         raise DataError(
-            f"Column {keys[0]} holds {frame[keys[0]].dropna().iloc[0]!r}, which is no time. Write dates "
-            f"like 1997-06-30, or name another column: {option('time', 'NAME')}."
+            f"{column.name} holds {column.dropna().iloc[0]!r}, which is no time. Write dates "
+            f"like 1997-06-30, or say what is time: {option('time', 'NAME')}."
         )
-    first = next(iter(numeric), None)
-    if (
-        first
-        and len(numeric) > 1
-        and (guess or first == "Unnamed: 0")
-        and is_ramp(frame[first].to_numpy(float), bool(attrs[first].get("unnamed")))
-    ):
-        if frame[first].iloc[0] in (0, 1) and counts_rows(frame[first], ""):
-            attrs[first]["counter"] = 1
-        options.notes.append(
-            f"The first column rises steadily and was taken for time; {option('time', 'none')} keeps it as a variable."
-        )
-        return frame[first].to_numpy(), [first]
-    return None, []
+    return stamps
 
 
-def _from_parts(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]] | None:
-    """Dates from columns for the year, the month and perhaps more."""
+def rising_first_column(frame: pd.DataFrame, unnamed: list[str], options: Options) -> Found | None:
+    """Time that only its place and its steady rise give away."""
+    numeric = [key for key in frame if frame[key].dtype.kind in "iuf"]
+    if len(numeric) < 2 or not is_ramp(cells.values(frame[numeric[0]]), numeric[0] in unnamed):
+        return None
+    options.notes.append(
+        f"The first column rises steadily and was taken for time; {option('time', 'none')} "
+        "keeps it as a variable."
+    )
+    return cells.values(frame[numeric[0]]), numeric[:1]
+
+
+def _orderly(column: pd.Series, key: str) -> bool:
+    """False for a column such as t that goes up and down, as a temperature would."""
+    if len(key) > 2 or column.is_monotonic_increasing or column.nunique() < 3:
+        return True
+    values = column.dropna().to_numpy(float)
+    gaps = np.diff(values)
+    one_way = min(np.mean(gaps < 0), np.mean(gaps > 0)) < 0.1
+    return one_way or even_step(np.unique(values)) is not None
+
+
+def _from_dates(
+    frame: pd.DataFrame, keys: list[str], named: list[str], options: Options
+) -> Found | None:
+    """A column of dates or durations, with the times of day from another."""
+    columns = {key: datetext.from_column(frame[key], options) for key in keys}
+    found = {key: stamps for key, stamps in columns.items() if stamps is not None}
+    if not found:
+        return None
+    key = min(found, key=lambda key: found[key].dtype.kind == "m")
+    stamps, index = found[key], pd.Index(found[key])
+    if isinstance(index, pd.DatetimeIndex) and index.normalize().equals(index):
+        for other in keys:
+            if other in found and found[other].dtype.kind == "m":
+                return stamps + found[other] % np.timedelta64(1, "D"), [key, other]
+            if re.fullmatch(_PARTS["hour"], other.lower()) and index.has_duplicates:
+                return stamps + pd.to_timedelta(frame[other], "h").to_numpy(), [key, other]
+    if named and index.has_duplicates and frame[named[0]].is_unique:
+        return None  # a logger's own count is finer than its stamps
+    return stamps, [key, *(other for other in named if frame[other].is_monotonic_increasing)]
+
+
+def _from_parts(frame: pd.DataFrame) -> Found | None:
+    """Dates from columns for the year, the month and perhaps more; or the year and its day."""
     parts: dict[str, str] = {}
+
+    def column(pattern: str) -> str | None:
+        keys = (key for key in frame if re.fullmatch(pattern, key.lower()))
+        return next((key for key in keys if key not in parts.values()), None)
+
     for part, pattern in _PARTS.items():
-        key = next(
-            (
-                key
-                for key in frame
-                if re.fullmatch(pattern, key.lower()) and key not in parts.values()
-            ),
-            None,
-        )
-        if key is None or (
-            part != "month" and (frame[key].dtype.kind not in "iuf" or (frame[key] % 1).any())
-        ):
+        key = column(pattern)
+        if key is None or (frame[key].dtype.kind == "f" and (frame[key] % 1).any()):
             break
         parts[part] = key
-    day_of_year = next(
-        (key for key in frame if re.fullmatch(r"doy|day([ _]?of[ _]?year)?", key.lower())), None
-    )
-    if len(parts) == 1 and day_of_year:
-        years = pd.to_datetime(
-            pd.DataFrame({"year": frame[parts["year"]], "month": 1, "day": 1}), errors="coerce"
-        )
-        return (years + pd.to_timedelta(frame[day_of_year] - 1, "D")).to_numpy(), [
-            parts["year"],
-            day_of_year,
-        ]
-    if len(parts) < 2:
+    day_of_year = column(r"doy|day([ _]?of[ _]?year)?") if len(parts) == 1 else None
+    if len(parts) < 2 and day_of_year is None:
         return None
-    table = pd.DataFrame({"day": 1, **{part: frame[key] for part, key in parts.items()}})
+    table = pd.DataFrame({"month": 1, "day": 1, **{part: frame[k] for part, k in parts.items()}})
     if table["month"].dtype.kind == "O":
-        table["month"] = (
-            table["month"]
-            .str.strip()
-            .str[:3]
-            .str.lower()
-            .map({name: n + 1 for n, name in enumerate(MONTHS)})
-        )
-    stamps = pd.to_datetime(table, errors="coerce")
-    if (wrong := stamps.isna() & frame[list(parts.values())].notna().all(axis=1)).any():
+        names = table["month"].str.strip().str[:3].str.lower()
+        table["month"] = names.map({name: number for number, name in enumerate(MONTHS, 1)})
+    stamps, used = pd.to_datetime(table, errors="coerce"), list(parts.values())
+    if (wrong := stamps.isna() & frame[used].notna().all(axis=1)).any():
         raise DataError(
-            f"The columns {some(parts.values())} give no date in row {wrong.idxmax()}. Correct it, or pass {option('time', 'NAME')}."
+            f"The columns {some(used)} give no date in row {wrong.idxmax()}. "
+            f"Correct it, or say what is time: {option('time', 'NAME')}."
         )
-    return stamps.to_numpy(), list(parts.values())
-
-
-def require(frame: pd.DataFrame, names: list[Any]) -> None:
-    """Refuse a name that is no column."""
-    for name in names:
-        if name is not None and name not in frame:
-            raise DataError(f"There is no column {name!r}. Choose from {some(frame.columns)}.")
-
-
-def counts_rows(column: pd.Series, key: str) -> bool:
-    """Whether a column goes up by one a row, or is part of a date."""
-    if column.dtype.kind not in "iuf":
-        return False
-    return key.lower() in ("year", "month", "day", "doy", "hour") or bool(
-        (column.diff().iloc[1:] == 1).all()
-    )
+    if day_of_year is not None:
+        stamps, used = stamps + pd.to_timedelta(frame[day_of_year] - 1, "D"), [*used, day_of_year]
+    return stamps.to_numpy(), used
