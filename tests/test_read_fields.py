@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import scipy.io
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fieldfit.data import formats
 from fieldfit.data import read as reading
@@ -260,3 +262,37 @@ def test_missing_and_stray_stamps():
     assert run.time.values.tolist() == [*range(20), 25, 26]
     februaries = pd.date_range("1958-02-01", periods=20, freq="12MS").insert(0, "1958-01-01")
     assert str(Clock.of(as_runs(field(februaries))[0].time)) == "1 year"
+
+
+def test_a_slow_channel_survives_resampling():
+    frame = logger(0)
+    (run,) = as_runs(frame.assign(slow=frame.y.where(frame.index % 3 == 0)))
+    np.testing.assert_allclose(run.slow[1:-3], np.sin(run.time[1:-3]), atol=2e-2)
+
+
+def test_bursts_keep_their_step():
+    time = np.r_[np.arange(25) * 0.1, 1000.03 + np.arange(25) * 0.1]
+    assert Clock.of(as_runs(xr.DataArray(noise(50), {"time": time}))[0].time).step == 0.1
+
+
+def test_an_index_of_row_numbers_is_no_variable():
+    frame = pd.DataFrame({"a": noise(20)})
+    (run,) = as_runs(frame.sample(frac=1, random_state=0))
+    assert (list(run), run.a.values.tolist()) == (["a"], list(frame.a))
+    assert len(as_runs(pd.concat([frame, frame + 1]))) == 2
+    model = Clock.of(as_runs(frame, dt=0.5)[0].time)
+    assert as_runs(frame.iloc[-2:], resample_to=model)[0].time.values.tolist() == [9, 9.5]
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    order=st.permutations(range(24)),
+    dims=st.permutations(["time", "lat", "lon"]),
+    step=st.sampled_from([1e-5, 0.1, 1 / 3, 7, 3600.0]),
+    origin=st.integers(-1000, 1000),
+)
+def test_order_step_and_origin_leave_values_alone(order, dims, step, origin):
+    data = field((origin + np.arange(24)) * step)
+    (run,) = as_runs(data.isel(time=list(order)).transpose(*dims))
+    xr.testing.assert_equal(run.transpose("time", "lat", "lon"), data)
+    assert Clock.of(run.time).step == pytest.approx(step, rel=1e-9)

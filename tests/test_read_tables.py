@@ -67,6 +67,10 @@ SAME = {
     "row labels of R": "time,a,b\n" + "".join(f'"{i + 1}",{row}\n' for i, row in enumerate(ROWS)),
     "newest first": "time,a,b\n" + "\n".join(ROWS[::-1]),
     "row repeated": CLEAN + ROWS[2],
+    "date above the header": "2024-01-05,10:00,1\n" + CLEAN,
+    "logger's four header rows": "TOA5,Rig,CR1000\nTIMESTAMP,a,b\nTS,Deg C,%\n,Avg,Smp\n" + BODY,
+    "names and units in comments": "#time a b\n#sec m/s degC\n" + BODY.replace(",", " "),
+    "names in brackets": '"lift-rfile"\n("flow-time" "a" "b")\n' + BODY.replace(",", " "),
     "unknown name for time": CLEAN.replace("time", "tiempo"),
 }
 
@@ -97,6 +101,33 @@ def test_no_time(table):
     assert table(text, dt=0.5).time.values.tolist() == TIME
     assert table(text + "36,8741.5\n").a.values.tolist() == A
     assert np.isnan(table(text.replace("3.0,980.5", "NaN,NaN")).a[2])
+
+
+def test_a_header_of_column_numbers(table):
+    frame = pd.DataFrame(np.c_[A, B])
+    assert table(frame.to_csv(index=False))["0"].values.tolist() == A
+    assert table("0,1,2\n" + "\n".join(ROWS[1:])).x0[0] == 1  # a first sample, at time 0
+
+
+def test_a_temperature_called_t_is_not_time(table):
+    assert table(pd.DataFrame({"p": B, "t": A}).to_csv(index=False)).t.values.tolist() == A
+
+
+def test_vectors_in_brackets(table):
+    rows = "".join(f"{t} ({a} {b} 0.5)\n" for t, a, b in zip(TIME, A, B, strict=True))
+    assert table("# Probe 0 (0 0 0)\n" + rows).x0.values.tolist() == A
+
+
+def test_a_long_file_with_one_odd_cell(table):
+    data = table("time;a\n" + "".join(f"{i};1,5\n" for i in range(300_000)) + "300000;-\n")
+    assert (data.a.sum(), data.a.count()) == (450_000, 300_000)
+
+
+def test_years_and_months_without_names(table):
+    text = "".join(f"{1950 + i // 12} {i % 12 + 1} {i}.5\n" for i in range(30))
+    assert table(text).x0.sel(time="1951-02").item() == 13.5
+    seasons = "SEAS YR ANOM\nOND 1950 0.5\nNDJ 1950 1.5\nDJF 1951 2.5\n"
+    assert table(seasons).ANOM.sel(time="1951-01").item() == 2.5
 
 
 def test_one_column(table):
@@ -137,6 +168,7 @@ def test_codes_among_real_values_stay(table):
         (CLEAN.replace("7.75", "7,75"), "Row 5 has more cells"),
         (CLEAN.replace(",", " ").replace(" 7.75", ""), "Row 5 has 2 values"),
         ('time,a\n0,"1,234"\n1,"2,345"\n', "decimal="),
+        ("time,0,1,2\na,1.5,2,3\nb,2.5,3,1\n", "Transpose"),
         ("time,a,b\n", "no row of numbers"),
         ("", "empty"),
         (series(["2021-02-27", "2021-02-28", "2021-02-30"]), "'2021-02-30' in column date, row 4"),

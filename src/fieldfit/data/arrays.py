@@ -68,10 +68,10 @@ def from_named(stored: Arrays, options: Options, time_first: bool) -> xr.Dataset
     }
     options.left_out([key for key in arrays if key not in {*series, *coords}], "no time axis")
     table = series[main]
-    if stamps is None and options.time is None and table.ndim == 2 and not coords:
-        if is_ramp(table[:, 0]) and not is_ramp(table[:, 1]):
-            options.notes.append(f"The first column of {main} rises evenly and was taken for time.")
-            stamps, series[main] = table[:, 0], table[:, 1:]
+    plain = stamps is None and options.time is None and table.ndim == 2 and not coords
+    if plain and is_ramp(table[:, 0]) and not is_ramp(table[:, 1]):
+        options.notes.append(f"The first column of {main} rises evenly and was taken for time.")
+        stamps, series[main] = table[:, 0], table[:, 1:]
     variables = {}
     for key, values in series.items():
         variables.update(_variables(key, values, coords, own=values.size != series[main].size))

@@ -12,8 +12,8 @@ from fieldfit.errors import DataError
 
 BLANK = r"|[-–—?.*_]+|#.*[!?]|#n/a|-?nan|n[./]?[ad]\.?|nat|<na>|null|none|missing|m"
 TIME_NAME = re.compile(
-    r"t|(?i:t[tsv]|tspan|tvec|times?|time[ _]?stamps?|dates?|date[ _/-]?time|zeit|datum|fecha)"
-    r"|(?i:(dec(imal)?[ _]?)?(year|yr)s?|jahr)"
+    r"t[tsv]?|(?i:tspan|tvec|times?|time[ _]?stamps?|dates?|date[ _/-]?time|zeit|datum|fecha)"
+    r"|(?i:(dec(imal)?[ _]?)?(year|yr|date)s?|yy|yyyy|jahr)"
 )
 STEP_NAME = re.compile(r"(?i)dt|ts|delta_?t|time_?step|sampl(e|ing)_?(time|period)")
 RUN_NAME = re.compile(

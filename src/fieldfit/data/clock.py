@@ -291,10 +291,13 @@ def monthly(micros: np.ndarray, calendar: str | None) -> np.ndarray | None:
     left = (calendars.month_start(months + 1, calendar) - 1 - micros) // DAY
     if np.ptp(day) == 0 or not left.any():
         return months
-    if len(gaps) > 2 and np.ptp(gaps) == 0 and gaps[0] % DAY == 0:
+    if len(gaps) > 2 and gaps.min() > 0 and gaps.min() % DAY == 0 and not (gaps % gaps.min()).any():
         return None  # every 30 days, say
     usual = (day <= 4) | (np.abs(day - 15) <= 2) | (left <= 3)
-    return months if usual.all() or np.ptp(day) <= 3 else None
+    one_a_month = (
+        len(gaps) > 5 and np.diff(months).min() == 1 and np.mean(np.diff(months) == 1) > 0.9
+    )
+    return months if usual.all() or np.ptp(day) <= 3 or one_a_month else None
 
 
 def place_in_month(micros: np.ndarray, months: np.ndarray, calendar: str | None) -> tuple[int, int]:

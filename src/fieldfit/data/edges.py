@@ -4,7 +4,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+import pandas as pd
+
 from fieldfit.data import cells
+from fieldfit.data.clock import is_ramp
 from fieldfit.errors import DataError
 
 Row = list[str]
@@ -52,13 +55,29 @@ class Shape:
 
     def _is_heading(self, row: Row) -> bool:
         words = self._names_time(row) or not any(map(cells.is_value, row))
-        return words and 2 * len(row) > self.width
+        return words and not all(map(cells.is_blank, row)) and 2 * len(row) > self.width
+
+    def _is_numbered(self, rows: list[Row]) -> bool:
+        """Whether the first row is pandas' header 0, 1, 2, and not a start at time 0."""
+        if self.width < 2 or rows[0] != [str(j) for j in range(self.width)]:
+            return False
+        firsts = [row[0] for row in rows[:6] if row]
+        return not is_ramp(pd.to_numeric(firsts, errors="coerce")) and len(rows) > 5
+
+    def _starts(self, rows: list[Row], i: int) -> bool:
+        """Whether a row is surely data, and not a date or a number above the header."""
+        if not (self._leads(rows[i]) and self._filled(rows[i])):
+            return False
+        below = range(i + 1, min(i + 4, len(rows) - 2))
+        headed = any(self._is_heading(rows[j]) and self._leads(rows[j + 1]) for j in below)
+        return not headed or any(map(self._is_heading, rows[:i]))
 
     def first_row(self, rows: list[Row]) -> int:
         """The index of the first row of data."""
-        numbered = self.width > 2 and rows[0] == [str(j) for j in range(self.width)]  # by pandas
-        sure = (i for i, row in enumerate(rows) if self._leads(row) and self._filled(row))
-        first = top = next((i for i in sure if i or not numbered), len(rows))
+        numbered = self._is_numbered(rows)
+        first = top = next(
+            (i for i in range(numbered, len(rows)) if self._starts(rows, i)), len(rows)
+        )
         while top and not self._is_heading(rows[top - 1]):
             top -= 1
         # Rows with holes are data too, if they stand under a heading or begin as data do.
@@ -87,6 +106,8 @@ class Shape:
     def commented_header(self, comments: list[Row]) -> Row:
         """The names in a comment, where NumPy and OpenFOAM put them."""
         fitting = [row for row in comments if len(row) == self.width and not self._leads(row)]
+        if len(fitting) > 1 and any(len(c) > 2 and _UNIT.fullmatch(c) for c in fitting[-1]):
+            fitting = fitting[:-1] if self._names_time(fitting[-2]) else fitting  # a row of units
         return max(fitting[::-1], key=self._names_time, default=[])
 
     def is_data(self, row: Row, spaced: bool) -> bool:

@@ -60,6 +60,8 @@ def _time_name(data: xr.Dataset) -> Any:
 
 def _renamed(data: xr.Dataset, name: Any) -> xr.Dataset:
     variable = data.variables.get(name)
+    if not data.dims and variable is None:
+        raise DataError("The data hold no series. Give variables that vary in time.")
     if (variable is None and name not in data.dims) or (variable is not None and variable.ndim > 1):
         cause = "No axis is known to be time" if name is None else f"There is no time axis {name!r}"
         raise DataError(f"{cause}. Choose from {some(data.dims)} with {option('time', 'NAME')}.")
@@ -96,6 +98,12 @@ def _decoded(data: xr.Dataset, options: Options) -> xr.Dataset:
     stamps = given = index.to_numpy()
     if stamps.dtype.kind == "O" and not isinstance(index, xr.CFTimeIndex):
         stamps = time_in(pd.Series(index, name=label), options)
+    if (
+        stamps.dtype == "timedelta64[ns]"
+        and np.ptp(stamps) < len(stamps) * np.timedelta64(100, "us")
+        and len(stamps) > 1
+    ):
+        stamps, attrs = stamps / np.timedelta64(1, "s"), {"units": "s"}  # too fine for a Clock
     known = ~pd.isna(stamps)
     if stamps.dtype.kind == "f":
         known = np.abs(stamps) < 1e30  # NetCDF fills the records that were never written

@@ -13,7 +13,7 @@ from fieldfit.data.options import MAX_COLUMNS, STEP, Options, some
 from fieldfit.errors import DataError
 
 Attrs = dict[str, dict[str, Any]]
-_COUNTER = re.compile(r"(?i)unnamed: 0|index|idx|sample|step|row|no\.?|nr|#")
+_COUNTER = re.compile(r"(?i)unnamed: 0|index|idx|sample|(time ?)?step|record|row|no\.?|nr|#")
 _DATE_PART = re.compile(r"(?i)year|month|day|doy|hour")
 
 
@@ -63,8 +63,10 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     plain = index.dtype.kind in "iu" and (timed or index.equals(pd.RangeIndex(len(index))))
     if plain and index.name is None:
         return frame
-    default = "index" if timed or index.dtype.kind in "iu" else "time"
+    default = "index" if timed or index.dtype.kind in "iuO" else "time"
     names = [str(name or default) for name in index.names]
+    if len(names) == 1 and not timed and not cells.is_time_name(names[0]):
+        names = [default]
     return frame.reset_index(names=names, allow_duplicates=True)
 
 
@@ -122,11 +124,13 @@ def _time(
     first = next(iter(frame), "")
     if found is None and _COUNTER.fullmatch(first) and frame[first].dtype.kind in "iu":
         counts = cells.values(frame[first])
-        if (gaps := np.diff(counts.astype(int))).min(initial=1) > 0:
-            by_one = not gaps.size or gaps.min() == 1
+        gaps = np.diff(counts.astype(int))
+        if first.lower() in ("index", "unnamed: 0") or (gaps > 0).all():
+            by_one = not gaps.size or 1 in np.abs(gaps)
             return xr.Variable("time", counts, {"counter": 1} if by_one else {}), [first]
     if found is None and guess:
-        found = timecolumn.rising_first_column(frame, unnamed, options)
+        found = timecolumn.unnamed_date_parts(frame) if first in unnamed else None
+        found = found or timecolumn.rising_first_column(frame, unnamed, options)
     if found is None:
         return None, []
     stamps, used = found

@@ -58,11 +58,15 @@ def _parse(text: str, options: Options, separator: str | None = None) -> pd.Data
     written = text
     if any(mark in text for mark in ("#", "%", "!", "`")) or "//" in text[:100_000]:
         text = _COMMENT.sub("", text)
+    if re.search(r"\s\(-?\d\S* -?\d\S* -?\d\S*\)\s|\n\(\"", text[:10_000]):
+        text = text.replace("(", " ").replace(")", " ")  # OpenFOAM's vectors, Fluent's header
     lines = _top(text)
     separator = separator or _separator([line for line in lines if line.strip()])
     rows = [_split(line, separator) for line in lines]
     shape = Shape.of(rows)
     start = shape.first_row(rows)
+    if shape.valued[0] and cells.is_time_name(rows[start][0]):
+        raise DataError(f"Time runs along row {start + 1}. Transpose the table: a row a sample.")
     names, units = shape.header(rows[:start])
     if separator == " ":
         names = _spaced_names(names, rows[start], shape.width)
@@ -70,7 +74,9 @@ def _parse(text: str, options: Options, separator: str | None = None) -> pd.Data
         names = ["", *names]  # R writes no name over the row labels
     if not names:
         above = [line.lstrip("#%/! \t") for line in _top(written, start) if _COMMENT.match(line)]
-        names = shape.commented_header([_split(a, s) for a in above for s in (" ", separator)])
+        names = shape.commented_header(
+            [_split(a, s) for a in above for s in dict.fromkeys([" ", separator])]
+        )
 
     end, footer = _footer(text, separator, shape)
     body = rows[start : "\n".join(lines).count("\n", 0, end) + 1]

@@ -118,7 +118,7 @@ def _without_strays(data: xr.Dataset, numbers: np.ndarray, options: Options) -> 
     usual = np.argsort(gaps)[len(gaps) // 2]
     steps = (numbers - numbers[usual]) / gaps[usual]
     stray = np.abs(steps - np.rint(steps)) > 1e-3
-    if not 0 < stray.mean() <= 0.1:
+    if not 0 < stray.mean() <= 0.1 or (stray[1:] & stray[:-1]).any():
         return data
     example = _shown(data["time"].values[stray][0])
     options.notes.append(
@@ -134,6 +134,8 @@ def on_even_step(runs: list[xr.Dataset], options: Options) -> list[xr.Dataset]:
     like = like if like is not None and like.kind == kind and not like.in_months else None
     known = [step for step in (*steps, like and like.size) if step]
     drift = max(known, default=1) / min(known, default=1) - 1
+    if len({clock.as_numbers(run["time"].values[:1])[0] for run in runs}) > 1:
+        raise DataError("The runs have different kinds of time. Give all dates, or all numbers.")
     if options.dt is not None:
         step = step_size(options.dt, kind)
     elif None not in steps and not 1e-9 < drift < clock.TOLERANCE:
@@ -188,7 +190,8 @@ def _snapped(data: xr.Dataset, options: Options) -> tuple[xr.Dataset, float | No
     printed = np.abs(numbers / digit - np.rint(numbers / digit)).max() < 1e-6
     rounding = max(digit * printed, np.spacing(stamps[-1]) if stamps.dtype.kind == "f" else 0)
     step = clock.even_step(numbers, min(max(clock.TOLERANCE, 1.01 * rounding / usual), 0.3))
-    if step is None:
+    gaps = np.diff(numbers)
+    if step is None or np.ptp(gaps[gaps < 1.5 * usual]) < 1e-9 * usual:  # bursts, each even alone
         return data, None
     ticks = np.rint((numbers - numbers[0]) / step)
     offsets = numbers - numbers[0] - ticks * step
@@ -211,7 +214,11 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     """Linear interpolation onto an even step, leaving the record's gaps open."""
     kind, numbers = clock.as_numbers(data["time"].values)
     usual = _usual_gap(data)
-    scale, unit = (1, data["time"].attrs.get("units", "")) if kind == "number" else (1e6, "s")
+    scale, unit = 1, data["time"].attrs.get("units", "")
+    if kind != "number":
+        unit, scale = next(
+            (item for item in clock.MICROS.items() if step >= item[1]), ("seconds", 10**6)
+        )
     usual_text, step_text = (f"{size / scale:.6g} {unit}".strip() for size in (usual, step))
     if own == 0 or not usual / 2.5 < step <= np.ptp(numbers) * 1.02:
         raise DataError(
@@ -244,7 +251,21 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     share = xr.Variable("time", place % 1)
     for name in data.data_vars:
         low, high = before.variables[name], after.variables[name]
-        before[name] = low.copy(data=(low + (high - low) * share).data)
+        values = (low + (high - low) * share).data
+        if not own and low.ndim == 1 and isinstance(values, np.ndarray) and np.isnan(values).any():
+            values = _sparse(elapsed, data[name].values, ticks, values)
+        before[name] = low.copy(data=values)
     what = "The record" if own else "An uneven clock"
     options.notes.append(f"{what} was interpolated onto a step of {step_text}.")
     return _stamped(before, _grid(origin, ticks, step, kind))
+
+
+def _sparse(times: np.ndarray, values: np.ndarray, at: np.ndarray, dense: np.ndarray) -> np.ndarray:
+    """A channel that was logged less often than the others, interpolated between its own samples."""
+    times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+    if len(times) < 2:
+        return dense
+    gaps = np.diff(times)
+    near = gaps[np.searchsorted(times, at).clip(1, len(gaps)) - 1] <= _GAP * np.median(gaps)
+    between = np.where(near, np.interp(at, times, values, np.nan, np.nan), np.nan)
+    return np.where(np.isnan(dense), between, dense)

@@ -12,9 +12,13 @@ from fieldfit.errors import DataError
 
 Found = tuple[np.ndarray, list[str]]  # the stamps, and the columns that they came from
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# Three-month means, such as DJF, belong to their middle month.
+_MONTH_NUMBERS = {
+    name: n + 1 for n, month in enumerate(MONTHS) for name in (month, "djfmamjjasondj"[n : n + 3])
+}
 _PARTS = {
     "year": "years?|yr|yyyy|yy|jahr",
-    "month": "month|mon?|mm|monat",
+    "month": "month|mon?|mm|monat|seas(on)?",
     "day": "day|dy|dd?|tag",
     "hour": "hour|hr|hh",
     "minute": "minute|min|mn|mm",
@@ -32,10 +36,13 @@ def find_time(frame: pd.DataFrame, options: Options) -> Found | None:
     numeric = [key for key in keys if frame[key].dtype.kind in "iuf"]
     named = [key for key in numeric if cells.is_time_name(key) and _orderly(frame[key], key)]
     if found := _from_dates(frame, keys, named, options) or _from_parts(frame):
-        return found
+        again = [key for key in named if key not in found[1] and frame[key].is_monotonic_increasing]
+        return found[0], found[1] + again
     if len(named) > 1:  # a year beside a finer time
         named.sort(key=lambda key: (-frame[key].nunique(), key.lower() != "time"))
-    for key in named + [key for key in numeric if _TIME_WORD.fullmatch(key)]:
+    for key in named + [
+        key for key in numeric if _TIME_WORD.fullmatch(key) and "step" not in key.lower()
+    ]:
         column = frame[key]
         if key in named or (column.dropna().is_monotonic_increasing and column.nunique() > 1):
             return cells.values(column), [key]
@@ -56,10 +63,26 @@ def time_in(column: pd.Series, options: Options) -> np.ndarray:
     return stamps
 
 
+def unnamed_date_parts(frame: pd.DataFrame) -> Found | None:
+    """Dates from the first columns of a table with no header: year, month, perhaps day and hour."""
+    spans = {"year": (1700, 2400), "month": (1, 13), "day": (1, 32), "hour": (0, 24)}
+    parts: dict[str, str] = {}
+    for key, (part, span) in zip(frame.columns[:-1], spans.items(), strict=False):
+        if not frame[key].isin(range(*span)).all():
+            break
+        parts[key] = part
+        if len(parts) > 1 and not frame.duplicated(list(parts)).any():
+            found = _from_parts(frame[list(parts)].rename(columns=parts))
+            return found and (found[0], list(parts))
+    return None
+
+
 def rising_first_column(frame: pd.DataFrame, unnamed: list[str], options: Options) -> Found | None:
     """Time that only its place and its steady rise give away."""
     numeric = [key for key in frame if frame[key].dtype.kind in "iuf"]
-    if len(numeric) < 2 or not is_ramp(cells.values(frame[numeric[0]]), numeric[0] in unnamed):
+    if len(numeric) < 2 or re.fullmatch(r"(?i)u\d*|input.*", numeric[0]):
+        return None
+    if not is_ramp(cells.values(frame[numeric[0]]), uneven=numeric[0] in unnamed):
         return None
     options.notes.append(
         f"The first column rises steadily and was taken for time; {option('time', 'none')} "
@@ -75,7 +98,7 @@ def _orderly(column: pd.Series, key: str) -> bool:
     values = column.dropna().to_numpy(float)
     gaps = np.diff(values)
     one_way = min(np.mean(gaps < 0), np.mean(gaps > 0)) < 0.1
-    return one_way or even_step(np.unique(values)) is not None
+    return bool(one_way) or even_step(np.unique(values)) is not None
 
 
 def _from_dates(
@@ -96,7 +119,7 @@ def _from_dates(
                 return stamps + pd.to_timedelta(frame[other], "h").to_numpy(), [key, other]
     if named and index.has_duplicates and frame[named[0]].is_unique:
         return None  # a logger's own count is finer than its stamps
-    return stamps, [key, *(other for other in named if frame[other].is_monotonic_increasing)]
+    return stamps, [key]
 
 
 def _from_parts(frame: pd.DataFrame) -> Found | None:
@@ -118,8 +141,10 @@ def _from_parts(frame: pd.DataFrame) -> Found | None:
     table = pd.DataFrame({"month": 1, "day": 1, **{part: frame[k] for part, k in parts.items()}})
     if table["month"].dtype.kind == "O":
         names = table["month"].str.strip().str[:3].str.lower()
-        table["month"] = names.map({name: number for number, name in enumerate(MONTHS, 1)})
+        table["month"] = names.map(_MONTH_NUMBERS)
     stamps, used = pd.to_datetime(table, errors="coerce"), list(parts.values())
+    if stamps.isna().all() and frame[used[-1]].dtype.kind == "O":
+        return None  # labels such as "winter"
     if (wrong := stamps.isna() & frame[used].notna().all(axis=1)).any():
         raise DataError(
             f"The columns {some(used)} give no date in row {wrong.idxmax()}. "
