@@ -33,7 +33,8 @@ def from_frame(frame: pd.DataFrame, options: Options, name: str | None = None) -
     run = _run_column(frame, attrs, options)
     time, used = _time(frame, attrs, unnamed, options, guess=name is not None)
     wanted = {*used, run, *options.variables, *options.position}
-    counters = [key for key in frame if key not in wanted and _counts(frame[key], unnamed)]
+    spare = [key for key in frame if key not in wanted and options.time != "none"]
+    counters = [key for key in spare if _counts(frame[key], unnamed[:1])]
     options.left_out(counters, "no more than a count of rows or a part of the time")
     frame = frame.drop(columns=[*used, *counters])
     free = (f"x{j}" for j in range(2 * frame.shape[1]) if f"x{j}" not in frame)
@@ -148,7 +149,8 @@ def _counts(column: pd.Series, unnamed: list[str]) -> bool:
     if column.dtype.kind not in "iuf":
         return False
     if _COUNTER.fullmatch(key) or key in unnamed:
-        return len(column) > 2 and bool((np.diff(cells.values(column)) == 1).all())
+        values = cells.values(column)
+        return len(values) > 2 and values[0] % 1 == 0 and bool((np.diff(values) == 1).all())
     return bool(_DATE_PART.fullmatch(key))
 
 

@@ -261,7 +261,7 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
 
 
 def _sparse(times: np.ndarray, values: np.ndarray, at: np.ndarray, dense: np.ndarray) -> np.ndarray:
-    """A channel that was logged less often than the others, interpolated between its own samples."""
+    """A channel logged less often than the others, interpolated between its own samples."""
     times, values = times[~np.isnan(values)], values[~np.isnan(values)]
     if len(times) < 2:
         return dense
