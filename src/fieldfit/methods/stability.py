@@ -1,14 +1,23 @@
 """Whether fitted dynamics hold up in a long free run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fieldfit.errors import DataError, DivergenceError
+from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import Dynamics
 from fieldfit.methods.samples import Samples
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.ensemble import Noise
 
 _LONGEST = 10_000
 _MEMBERS = 8
 _FARTHEST = 20.0
+# A long run's size may be this many times more or less than the data's.
+_AMPLITUDE = 1.7
+# Escapes too rare for a short test to meet become common under noise this many times as strong.
+_STRESS = 2.0
 
 
 def is_growing(samples: Samples) -> bool:
@@ -25,19 +34,53 @@ def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
 
     The training inputs drive the runs, over and over.
     """
+    for members in (0, _MEMBERS):
+        _long_run(dynamics, samples, members)
+
+
+def check_attractor(flow: Flow, samples: Samples, stress: bool) -> None:
+    """Raise `DataError` unless long runs vary about as much as the end of the data does.
+
+    Growth or decay that the data show is allowed. With `stress`, runs from all over the record
+    must also stay in range under stronger noise than the flow's own.
+    """
+    if stress:
+        noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
+        _long_run(noisier, samples, _MEMBERS // 2, starts=6)
+    if is_growing(samples) or samples.input_count:
+        return
+    last = samples.states[samples.stretches[-1]]
+    length = len(last) // 4 + 1
+    earlier, recent = _size(last[-3 * length : -length]), _size(last[-length:])
+    reached = _size(_long_run(flow, samples, 0)[0, -length:])
+    if reached > _AMPLITUDE * max(recent, _size(samples.states)):
+        raise DataError("a long run grew beyond the data's amplitude")
+    # Where noise keeps the data moving, it is right that a run without it comes to rest.
+    if recent > 0.9 * earlier and reached < recent / _AMPLITUDE:
+        if _size(_long_run(flow, samples, _MEMBERS)[0, -length:]) < recent / _AMPLITUDE:
+            raise DataError("a long run lost the data's amplitude")
+
+
+def _size(states: Array) -> float:
+    """The root of the variance in time (the first axis), summed over the states (the last)."""
+    return float(np.sqrt(states.var(axis=0).sum(axis=-1).mean())) if len(states) else 0.0
+
+
+def _long_run(dynamics: Dynamics, samples: Samples, members: int, starts: int = 1) -> Array:
+    """States (starts, steps, members, size) of runs that stayed in range, the first from the end."""
     growing = is_growing(samples)
     steps = max(1, len(samples) // 10) if growing else min(10 * len(samples), _LONGEST)
-    at = samples.rows(dynamics.window - 1)[-1:]
-    state, ahead = dynamics.start(samples, at), np.arange(1, steps + 1)
-    inputs = samples.inputs[ahead % len(samples)][None]
-    phase = ((samples.phase[at] + ahead / (samples.period or np.inf)) % 1)[None]
-    for members in (0, _MEMBERS):
-        length = steps // 4 + 1 if members else steps
-        drive = inputs[:, :length], phase[:, :length]
-        kind = "noisy" if members else "long"
-        try:
-            reach = np.abs(dynamics.run(state, *drive, members, np.random.default_rng(0))).max()
-        except DivergenceError as error:
-            raise DataError(f"a {kind} run diverged after {error.step} steps") from None
-        if not growing and reach > _FARTHEST * np.abs(samples.states).max():
-            raise DataError(f"a {kind} run left the data's range")
+    steps, kind = (steps // 4 + 1, "noisy") if members else (steps, "long")
+    rows = samples.rows(dynamics.window - 1)
+    at = rows[np.linspace(len(rows) - 1, 0, starts).astype(np.intp)]
+    ahead = np.arange(1, steps + 1)
+    inputs = samples.inputs[(at[:, None] + ahead) % len(samples)]
+    phase = (samples.phase[at, None] + ahead / (samples.period or np.inf)) % 1
+    try:
+        state = dynamics.start(samples, at)
+        states = dynamics.run(state, inputs, phase, members, np.random.default_rng(0))
+    except DivergenceError as error:
+        raise DataError(f"a {kind} run diverged after {error.step} steps") from None
+    if not growing and np.abs(states).max() > _FARTHEST * np.abs(samples.states).max():
+        raise DataError(f"a {kind} run left the data's range")
+    return states

@@ -15,8 +15,9 @@ MOST_COEFFICIENTS = 4000
 # Errors beyond this size, in each state, count less and less: a run that has lost the record
 # says little about the coefficients.
 _OUTLIER = 0.5
-_LEAST_GAIN = 0.01
-_MOST_ITERATIONS = 20
+_HOPELESS = 30.0
+_LEAST_GAIN = 0.02
+_MOST_ITERATIONS = 10
 _MOST_VALUES = 2**22
 
 
@@ -52,6 +53,7 @@ def refine(
     free: Any = None,
     ridge: Array | float = 1.0,
     fit_starts: bool = True,
+    jitter: float = 0.0,
     work: float = 1e10,
 ) -> Expansion:
     """Lower `log(error of free runs) + sum(ridge * (coefficients - the given ones)²)`.
@@ -62,11 +64,12 @@ def refine(
     ----------
     model
         A flow's tendency or a map's image. It is returned as it is if it can't be improved, or
-        has more than `MOST_COEFFICIENTS`.
+        has more than `MOST_COEFFICIENTS` to change.
     series
         The record.
     lengths
-        The windows' steps in each stage, rising. Stages stop once runs lose the record.
+        The windows' steps in each stage, rising. A stage whose runs lose the record, as chaotic
+        ones must in the end, is undone and is the last.
     free
         What may change: a mask shaped like the coefficients, or a sparse matrix whose orthonormal
         columns span the changes of the flattened coefficients. By default, all that are not zero.
@@ -74,6 +77,9 @@ def refine(
         One penalty, or one for each term or each coefficient.
     fit_starts
         Whether each window's start is fitted too, as it should be if the states are noisy.
+    jitter
+        If given, each window is run twice, from this far to either side of the record. A model
+        must then draw its runs back to the record, and not merely pass through it.
     work
         A bound on the arithmetic, of which 1e10 operations take about a second.
     """
@@ -81,19 +87,30 @@ def refine(
     free = model.coefficients != 0 if free is None else free
     if isinstance(free, np.ndarray):
         free = scipy.sparse.eye_array(free.size, format="csc")[:, np.flatnonzero(free)]
-    if not free.shape[1] or free.shape[0] > MOST_COEFFICIENTS or not series.usable.any():
+    moving = (abs(free).sum(axis=1) > 0).reshape(shape)
+    if not 0 < moving.sum() <= MOST_COEFFICIENTS or not series.usable.any():
         return model
-    penalty, prior = np.broadcast_to(ridge, shape).ravel(), model.coefficients.ravel()
+    penalty = np.broadcast_to(ridge, shape)[moving]
+    aim = _Aim(moving, free.tocsr()[moving.ravel()], penalty, model.coefficients[moving])
+    reached = np.inf
     for stage, length in enumerate(lengths):
         share = work / (len(lengths) - stage)
-        problem = _Problem(series, length, free, penalty, prior, fit_starts, share)
-        point = problem.visit(model, problem.observed)
-        if stage and point.error > 2 * _OUTLIER**2:
-            break
+        problem = _Problem(series, length, aim, fit_starts, jitter, share)
         with np.errstate(over="ignore", invalid="ignore"):
-            model, spent = problem.descend(point, share)
-        work -= spent
+            point, spent = problem.descend(problem.visit(model, problem.observed), share)
+        if point.error > max(_OUTLIER**2 / 2, 2 * reached):
+            break
+        model, reached, work = point.model, point.error, work - spent
     return model
+
+
+class _Aim(NamedTuple):
+    """A mask of the coefficients that move; and for those, the basis, ridge and first values."""
+
+    moving: Array
+    basis: Any
+    penalty: Array
+    prior: Array
 
 
 class _Point(NamedTuple):
@@ -109,51 +126,47 @@ class _Problem:
     """One stage: windows of one length."""
 
     def __init__(
-        self,
-        series: Series,
-        length: int,
-        free: Any,
-        penalty: Array,
-        prior: Array,
-        fit_starts: bool,
-        work: float,
+        self, series: Series, length: int, aim: _Aim, fit_starts: bool, jitter: float, work: float
     ) -> None:
-        self.flow, self.fit_starts = not series.memory, fit_starts
-        self.free, self.penalty, self.prior = free, penalty, prior
-        size, memory = series.states.shape[1], max(series.memory, 1)
-        a_step = prior.size * (prior.size + 4 * size * size * memory + 40 * size) + 5000
-        most = min(work / 4 / a_step, _MOST_VALUES / prior.size)
-        index, self.valid = _windows(series.usable, length, int(max(most, 2 * prior.size / size)))
-        self.iteration = index.size * a_step + prior.size**3 / 3 + 1e7
+        self.flow, self.aim, self.fit_starts = not series.memory, aim, fit_starts
+        size, memory, count = series.states.shape[1], max(series.memory, 1), aim.prior.size
+        a_step = count * (aim.moving.size + 4 * size * size * memory + 40 * size) + 5000
+        most = min(work / 4 / a_step, _MOST_VALUES / aim.moving.size) / (2 if jitter else 1)
+        index, valid = _windows(series.usable, length, int(max(most, 4 * count / size)))
+        observed = series.states[index[:, :1] - 1 - np.arange(memory)].reshape(len(index), -1)
+        if jitter:
+            nudges = jitter * _across(series.states[index[:, 0]] - observed[:, :size])
+            nudges = np.tile(nudges, memory)
+            observed = np.vstack([observed + nudges, observed - nudges])
+            index, valid = np.tile(index, (2, 1)), np.tile(valid, (2, 1))
         self.truth, self.forcing = series.states[index], series.forcing[index]
-        self.observed = series.states[index[:, :1] - 1 - np.arange(memory)].reshape(len(index), -1)
-        self.count = self.valid.sum() * size
+        self.observed, self.valid, self.count = observed, valid, valid.sum() * size
+        self.iteration = index.size * a_step + count**3 / 3 + 1e7
 
     def visit(self, model: Expansion, starts: Array) -> _Point:
         runs = sensitivities.run_windows(model, self.flow, starts, self.forcing)
         scale = _OUTLIER**2 * runs.shape[2]
         excess = np.sum((runs - self.truth) ** 2, axis=2) / scale
-        losses = np.log1p(np.nan_to_num(excess, nan=sensitivities.LOST**2))
-        error = (
-            scale * losses[self.valid].sum() + np.sum((starts - self.observed) ** 2)
-        ) / self.count
-        cost = np.log(error + 1e-14) + self.penalty @ (model.coefficients.ravel() - self.prior) ** 2
-        weights = np.nan_to_num(self.valid / (1 + excess))
-        return _Point(model, starts, runs, weights, float(error), float(cost))
+        # The sensitivities of a run on its way to infinity would drown all others.
+        kept = np.logical_and.accumulate(excess < _HOPELESS, axis=1)
+        excess = np.where(kept, excess, _HOPELESS)
+        total = scale * np.log1p(excess[self.valid]).sum() + np.sum((starts - self.observed) ** 2)
+        error, moved = total / self.count + 1e-14, model.coefficients[self.aim.moving]
+        cost = np.log(error) + self.aim.penalty @ (moved - self.aim.prior) ** 2
+        return _Point(model, starts, runs, self.valid * kept / (1 + excess), error, cost)
 
-    def descend(self, point: _Point, work: float) -> tuple[Expansion, float]:
-        """The model after as many iterations as help and `work` allows, and the work spent."""
+    def descend(self, point: _Point, work: float) -> tuple[_Point, float]:
+        """Where as many iterations lead as help and `work` allows, and the work spent."""
         damping, stalled, done = 1e-6, 0, 0
-        while done < np.clip(work // self.iteration, 1, _MOST_ITERATIONS) and stalled < 2:
+        while done < np.clip(work // self.iteration, 2, _MOST_ITERATIONS) and stalled < 2:
             normal, slope, shift, response = self.normal_equations(point)
             done += 1
             for _ in range(8):
                 matrix = normal + damping * np.trace(normal) / len(normal) * np.eye(len(normal))
                 _, change, failed = scipy.linalg.lapack.dposv(matrix, slope, overwrite_a=True)
                 if not failed and np.isfinite(change).all():
-                    change = self.free @ change
-                    coefficients = point.model.coefficients
-                    coefficients = coefficients + change.reshape(coefficients.shape)
+                    change, coefficients = self.aim.basis @ change, point.model.coefficients.copy()
+                    coefficients[self.aim.moving] += change
                     starts = point.starts + shift / (1 + 100 * damping) - response @ change
                     trial = self.visit(replace(point.model, coefficients=coefficients), starts)
                     if trial.cost < point.cost:
@@ -163,7 +176,7 @@ class _Problem:
                 break
             stalled = stalled + 1 if point.cost - trial.cost < _LEAST_GAIN else 0
             point, damping = trial, damping / 10
-        return point.model, done * self.iteration
+        return point, done * self.iteration
 
     def normal_equations(self, point: _Point) -> tuple[Array, Array, Array, Array]:
         """Gauss-Newton's matrix and right side, with the starts eliminated.
@@ -177,18 +190,19 @@ class _Problem:
         weights = point.weights[..., None, None]
         residual = weights * np.nan_to_num(self.truth - point.runs)[..., None]
         terms = np.ascontiguousarray(linear.terms).reshape(windows, steps, 1, -1)
+        moving, basis, penalty, prior = self.aim
         delayed = point.starts.shape[1]
         by_start = np.zeros((windows, delayed, steps * size))
         if self.fit_starts:
             by_start = sensitivities.start_sensitivities(linear.transition)
             by_start = by_start.reshape(windows, -1, delayed).swapaxes(1, 2)
         columns, coupling = [], []
-        for equation in range(size):
-            kicks = linear.gain[..., equation, None] * terms
+        for equation in np.flatnonzero(moving.any(axis=1)):
+            kicks = linear.gain[..., equation, None] * terms.compress(moving[equation], axis=3)
             weighted = sensitivities.propagate(linear.transition, kicks)
             weighted *= weights
             coupling.append(by_start @ weighted.reshape(windows, steps * size, -1))
-            columns.append(sensitivities.pull_back(linear, weighted))
+            columns.append(sensitivities.pull_back(linear, weighted)[moving.ravel()])
 
         cross = np.concatenate(coupling, axis=2)
         own = by_start * np.repeat(point.weights, size, axis=1)[:, None] @ by_start.swapaxes(1, 2)
@@ -199,12 +213,24 @@ class _Problem:
         response = inverse @ cross
         cross = cross.reshape(shift.size, -1)
         normal = np.hstack(columns) - cross.T @ response.reshape(cross.shape)
-        slope = sensitivities.pull_back(linear, residual)[:, 0] - shift.ravel() @ cross
+        slope = sensitivities.pull_back(linear, residual)[moving.ravel(), 0] - shift.ravel() @ cross
 
-        penalty = self.penalty * (point.error + 1e-14) * self.count
+        penalty = penalty * point.error * self.count
         normal[np.diag_indices_from(normal)] += penalty
-        slope -= penalty * (point.model.coefficients.ravel() - self.prior)
-        return self.free.T @ (self.free.T @ normal).T, self.free.T @ slope, shift, response
+        slope -= penalty * (point.model.coefficients[moving] - prior)
+        return basis.T @ (basis.T @ normal).T, basis.T @ slope, shift, response
+
+
+def _across(motion: Array) -> Array:
+    """Random vectors at right angles to `motion` (windows, size), since a lag is never made up.
+
+    They are small where the record is at rest, which may be at a point that is rightly unstable.
+    """
+    # These signs make the result the same when a variable's sign is changed.
+    vectors = np.random.default_rng(0).standard_normal(motion.shape) * np.copysign(1, motion)
+    speed = np.linalg.norm(motion, axis=1, keepdims=True).clip(1e-300)
+    vectors -= motion / speed * np.sum(vectors * motion / speed, axis=1, keepdims=True)
+    return vectors * speed / np.maximum(speed, np.quantile(speed, 0.75))
 
 
 def _windows(usable: Array, length: int, most: int) -> tuple[Array, Array]:

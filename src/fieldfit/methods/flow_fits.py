@@ -1,0 +1,233 @@
+"""The ways to fit a polynomial flow: by least squares, within bounds, or by evolution."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fieldfit.errors import DataError
+from fieldfit.methods.differences import finite_differences
+from fieldfit.methods.flow import Flow
+from fieldfit.methods.interface import check_terms
+from fieldfit.methods.samples import FOLDS, Samples
+from fieldfit.methods.weak_form import sensor_noise, time_scales, weak_moments
+from fieldfit.numerics import energy
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.expansion import Expansion
+from fieldfit.numerics.genetic import Genetic, evolve_quadratic
+from fieldfit.numerics.moments import FoldMoments, Moments
+from fieldfit.numerics.refine import Series, refine
+from fieldfit.numerics.solve import solve
+from fieldfit.numerics.subset import select_terms
+from fieldfit.numerics.terms import Terms, monomials
+
+# A ridge draws toward decay at this many times the states' own pace, so that directions which the
+# data never explore come out stable. Past this strength it acts on the nonlinear terms alone.
+_DECAY = 2.0
+_MOST_LINEAR_RIDGE = 1e-2
+_MOST_CONSERVING_STATES = 30
+# Refinement: how far runs start from the record, how many nonlinear coefficients move, and what a
+# change as large as the states' pace must gain in the logarithm of the error.
+_JITTER = 0.1
+_MOST_REFINED = 200
+_RESTRAINT = 0.3
+_WORK = 6e9
+
+
+@dataclass(frozen=True, eq=False)
+class EvolvedFlow(Flow):
+    """A flow from the genetic algorithm. `costs` (generations + 1,) are each generation's lowest:
+    the mean squared error of the scaled states' tendencies per step."""
+
+    costs: Array | None = None
+
+
+class FlowFits:
+    """Fits of one set of samples, which share their moments. Each gives a tendency."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples, self.size = samples, samples.size
+        self.variables = samples.size + samples.input_count
+        self._moments: dict[tuple[int, str, bool], FoldMoments] = {}
+
+    def terms(self, degree: int) -> Terms:
+        """All terms up to `degree`."""
+        check_terms(math.comb(self.variables + degree, degree))
+        return monomials(self.variables, degree)
+
+    def moments(
+        self, degree: int, derivative: str, held_out: int | None, centred: bool = True
+    ) -> Moments:
+        """Of the terms, about the states' mean or else the user's zero, and of the tendencies."""
+        samples, terms, key = self.samples, self.terms(degree), (degree, derivative, centred)
+        if key not in self._moments:
+            samples.rows(1, least=len(terms) + 1)
+            origin = samples.zero * (not centred)
+            if derivative == "weak":
+                self._moments[key] = weak_moments(samples, terms, origin)
+            else:
+                rows, vectors, rates = finite_differences(samples)
+                parts = vectors - origin, rates, samples.block[rows]
+                self._moments[key] = FoldMoments(terms, *parts)
+        moments = self._moments[key].without(held_out)
+        if moments.count < 2:
+            raise DataError(f"Too few samples: {len(samples)} leave none to fit. Give more data.")
+        return moments
+
+    @cached_property
+    def scales(self) -> Array:
+        """Shape (variables,): factors that make the states' sum of squares an energy.
+
+        A field's modes are on one scale already. Other variables get the weights under which the
+        record's energy budget comes nearest to having no cubic part, whatever their units.
+        """
+        samples, size = self.samples, self.size
+        weights = np.ones(size)
+        if not samples.reduced and math.comb(self.variables + 2, 2) < min(len(samples) / 4, 600):
+            squared = replace(samples, states=np.hstack([samples.states, samples.states**2]))
+            terms = tuple(tuple(v + size * (v >= size) for v in term) for term in self.terms(2))
+            moments = weak_moments(squared, terms, np.zeros(self.variables + size)).without(None)
+            budget = moments.take(range(len(terms)), range(size, 2 * size))
+            weights = energy.balancing_weights(budget.residual_covariance(solve(budget, 1e-6)))
+        weights /= np.mean(weights * samples.states.var(axis=0))
+        return np.r_[np.sqrt(weights), np.ones(samples.input_count)]
+
+    @cached_property
+    def pace(self) -> float:
+        """How far the states move in a step, as a share of their size."""
+        samples = self.samples
+        shares = self.scales[: self.size] ** 2 * samples.states.var(axis=0) / self.size
+        return float(np.sqrt(shares @ time_scales(samples, sensor_noise(samples)) ** -2.0))
+
+    def closed_form(self, degree: int, held_out: int | None) -> Flow:
+        """Haupt's equations 8 and 9, in one pass over the samples."""
+        terms = self.terms(degree)
+        rows, vectors, rates = finite_differences(self.samples, least=len(terms) + 1)
+        if held_out is not None:
+            kept = self.samples.block[rows] != held_out
+            rows, vectors, rates = rows[kept], vectors[kept], rates[kept]
+        tendency = self._expansion(terms, solve(Moments.of(terms, vectors, rates)))
+        return Flow.fitted(tendency, self.samples, rows + 1)
+
+    def dense(self, degree: int, moments: Moments, ridge: float, conserve: bool) -> Expansion:
+        """Least squares on all terms, with a ridge in the scale of the energy."""
+        terms, size = self.terms(degree), self.size
+        if conserve and degree > 1 and size > _MOST_CONSERVING_STATES:
+            raise DataError(
+                f"conserve=True takes at most {_MOST_CONSERVING_STATES} states, not {size}. "
+                "Ask for fewer modes."
+            )
+        factors, penalty, prior = self._factors(terms), *self._penalty(terms, ridge)
+        both = np.r_[factors, self.scales[:size]]
+        gram = moments.gram * np.outer(both, both)
+        scaled = Moments(gram, moments.count, len(terms), lambda: moments.root * both)
+        found = solve(scaled, penalty, prior)
+        if conserve:
+            found = energy.solve_conserving(terms, scaled, penalty, found)
+        return self._expansion(terms, found * factors / self.scales[:size, None])
+
+    def selected(self, degree: int, moments: Moments, ridge: float) -> Expansion:
+        """Least squares on the terms that pay their way, from moments about the user's zero."""
+        terms = self.terms(degree)
+        coefficients = np.zeros((self.size, len(terms)))
+        # Residuals change no faster than the states, so that many rows count as one.
+        count = min(moments.count, max(len(self.samples) * self.pace, 30))
+        for number, row in enumerate(coefficients):
+            gram = moments.take(range(len(terms)), [number]).gram
+            kept = np.flatnonzero(select_terms(gram, 2.5 * np.log(count), count))
+            own = moments.take(kept, [number])
+            row[kept] = solve(own, ridge * own.power)[0]
+        return Expansion(terms, coefficients, self.samples.zero)
+
+    def evolved(
+        self, degree: int, moments: Moments, ridge: float, settings: Genetic
+    ) -> tuple[Expansion, Array]:
+        """C from the genetic algorithm, B from C by equation 8, and the history of the cost."""
+        terms, linear = self.terms(degree), 1 + self.variables
+        others = replace(moments, width=linear)
+        regression = solve(others)
+        # Equation 9: T4 and T3 are what the linear terms leave of the moments.
+        left, count = others.residual_covariance(regression), len(terms) - linear
+        t4, t3 = left[:count, :count] + ridge * np.eye(count), left[count:, :count]
+        nonlinear, costs = evolve_quadratic(t4, t3, np.diag(left)[count:], settings)
+        coefficients = np.hstack([regression[count:] - nonlinear @ regression[:count], nonlinear])
+        return self._expansion(terms, coefficients), costs
+
+    def without_growth(self, tendency: Expansion) -> Expansion:
+        """A linear flow whose modes hold their size where they would grow, or would fade slowly
+        though the record's don't."""
+        states, steps = self.samples.states, len(self.samples)
+        coefficients, square = tendency.coefficients.copy(), np.s_[:, 1 : 1 + self.size]
+        values, vectors = np.linalg.eig(coefficients[square])
+        inverse = np.linalg.pinv(vectors)
+        early, _, late = (np.std(part @ inverse.T, axis=0) for part in np.array_split(states, 3))
+        steady = (values.real > -1 / steps) & (values.imag != 0) & (late > 0.9 * early)
+        change = np.where(steady | (values.real > -0.01 / steps), -0.01 / steps - values.real, 0)
+        coefficients[square] += ((vectors * change) @ inverse).real
+        return replace(tendency, coefficients=coefficients)
+
+    def refined(self, tendency: Expansion, conserve: bool, held_out: int | None) -> Expansion:
+        """The flow refined on its free runs, in windows that grow to a third of the record."""
+        samples, terms, scales = self.samples, tendency.terms, self.scales
+        factors = scales[: self.size, None] / self._factors(terms)
+        scaled = Expansion(terms, tendency.coefficients * factors, tendency.origin * scales)
+        series = Series(
+            samples.states * scales[: self.size],
+            np.roll(samples.inputs, 1, axis=0),
+            (samples.age > 0) & (samples.block != held_out),
+        )
+        longest = max(2, min(int(samples.age.max()), len(samples) // 3))
+        lengths = [longest]
+        while lengths[0] > 6 and (lengths[0] > 8 / self.pace or len(lengths) < 3):
+            lengths.insert(0, lengths[0] // 3)
+        free, linear = self._strongest(scaled), tendency.degree < 2
+        scaled = refine(
+            scaled,
+            series,
+            lengths[:5],
+            free=energy.conserving_basis(terms, free) if conserve else free,
+            ridge=_RESTRAINT / self.pace**2,
+            fit_starts=linear,
+            jitter=0 if linear else _JITTER,
+            work=_WORK,
+        )
+        return replace(tendency, coefficients=scaled.coefficients / factors)
+
+    def flow(self, tendency: Expansion, held_out: int | None) -> Flow:
+        """The tendency with the noise that its errors call for."""
+        rows = self.samples.rows(1)
+        return Flow.fitted(tendency, self.samples, rows[self.samples.block[rows] != held_out])
+
+    def misfit(self, degree: int, derivative: str, ridge: float) -> float:
+        """The mean squared error of held-out tendencies: a hint that costs no run."""
+        whole, errors = self.moments(degree, derivative, None), []
+        for block in range(FOLDS):
+            rest = self.moments(degree, derivative, block)
+            own = replace(whole, gram=whole.gram - rest.gram)
+            found = self.dense(degree, rest, ridge, False).coefficients
+            errors.append(np.diag(own.residual_covariance(found)) @ self.scales[: self.size] ** 2)
+        # A block unlike all others, such as a transient, can't be predicted by any fit.
+        return float(np.median(errors))
+
+    def _expansion(self, terms: Terms, coefficients: Array) -> Expansion:
+        return Expansion(terms, coefficients, np.zeros(self.variables))
+
+    def _factors(self, terms: Terms) -> Array:
+        scales = self.scales.tolist()
+        return np.array([math.prod(scales[v] for v in term) for term in terms])
+
+    def _penalty(self, terms: Terms, ridge: float) -> tuple[Array, Array]:
+        degrees = np.array([len(term) for term in terms])
+        penalty = np.where(degrees > 1, ridge, degrees * min(ridge, _MOST_LINEAR_RIDGE))
+        return penalty, -min(_DECAY * self.pace, 1.0) * np.eye(self.size, len(terms), 1)
+
+    def _strongest(self, tendency: Expansion) -> Array:
+        """A mask of the linear coefficients, and of the nonlinear that move the most energy."""
+        sizes = (
+            self.scales * np.r_[self.samples.states.std(axis=0), np.ones(self.samples.input_count)]
+        )
+        strength = np.outer(sizes[: self.size], [sizes[list(t)].prod() for t in tendency.terms])
+        used, nonlinear = tendency.coefficients != 0, np.array([len(t) > 1 for t in tendency.terms])
+        ranked = np.sort(strength[used & nonlinear])[-_MOST_REFINED:]
+        return used & (~nonlinear | (strength > 0.999 * ranked.min(initial=np.inf)))
