@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import dates
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
+from fieldfit.data.calendars import calendar_of
 from fieldfit.numerics.arrays import Array
 
 # Okabe and Ito's colours, which stay apart under the usual kinds of colour blindness.
@@ -28,9 +29,15 @@ def label(array: xr.DataArray) -> str:
     return name if units in ("", "1") else f"{name} ({plain(units, 24)})"
 
 
+def span(length: float, unit: str) -> str:
+    """A length of time in words."""
+    unit = unit.removesuffix("s") if length == 1 and len(unit) > 3 else unit
+    return f"{float(f'{length:.3g}'):g} {unit}".strip()
+
+
 def positions(coordinate: xr.DataArray) -> tuple[Array, str]:
     """Where a coordinate's values go on an axis, and the axis's label."""
-    if isinstance(coordinate.variable.to_index_variable().to_index(), xr.CFTimeIndex):
+    if calendar_of(coordinate.values):
         return coordinate.dt.decimal_year.values, "year"
     if coordinate.dtype.kind == "m":
         return coordinate.values / np.timedelta64(1, "s"), f"{plain(coordinate.name)} (s)"
@@ -47,6 +54,8 @@ def set_x(ax: Axes, coordinate: xr.DataArray) -> Array:
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif values.dtype.kind in "iu":
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     return values
 
 

@@ -34,7 +34,7 @@ def field(
     signed
         Centre a blue-to-red scale on zero. Otherwise the scale runs from dark to light.
     limits
-        The ends of the scale; by default `scale(values, signed)`.
+        The ends of the colour scale; by default `scale(values, signed)`.
     colorbar
         Whether to draw the scale.
     """
@@ -48,7 +48,7 @@ def field(
         ax.axhline(0, color=GREY, linewidth=0.6, visible=signed)
         x = set_x(ax, values[values.dims[0]])
         ax.plot(x, values.values, color=COLOURS[0], marker="o" if values.size < 20 else "")
-        ax.set(ylabel=label(values), ylim=(limits and limits[0] < limits[1] and limits) or None)
+        ax.set_ylabel(label(values))
         return
 
     low, high = limits or scale(values, signed)
@@ -98,9 +98,9 @@ def horizontal(values: xr.DataArray) -> tuple[str, str] | None:
     if "time" in dims and len(dims) == 2:
         return "time", dims[dims[0] == "time"]
     east, north = longitude_name(values), latitude_name(values)
-    if east and north and values[east].ndim and values[north].ndim:
-        if {*values[east].dims, *values[north].dims} == set(dims):
-            return east, north
+    spans = [values[name].dims if name else () for name in (east, north)]
+    if all(spans) and {*spans[0], *spans[1]} == set(dims):
+        return str(east), str(north)
     placing = [
         str(name)
         for name, coordinate in values.coords.items()

@@ -10,9 +10,10 @@ import jinja2
 from fieldfit import __version__, progress
 from fieldfit.data.write import PathLike, atomic, check_target
 from fieldfit.model import Model
-from fieldfit.reporting import text
 from fieldfit.reporting.evidence import evidence
 from fieldfit.reporting.picture import Picture, styled
+from fieldfit.reporting.structure import structure
+from fieldfit.reporting.text import Findings
 from fieldfit.summary import facts
 from fieldfit.validation.skill import Skill
 
@@ -22,7 +23,8 @@ class Page(str):
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's style out of the notebook's.
-        return f'<iframe sandbox srcdoc="{html.escape(self)}" style="width: 100%; height: 48em; border: 0"></iframe>'
+        style = "width: 100%; height: 48em; border: 0"
+        return f'<iframe sandbox srcdoc="{html.escape(self)}" style="{style}"></iframe>'
 
     def __repr__(self) -> str:
         return f"<fieldfit report, {len(self) / 1000:,.0f} kB of HTML>"
@@ -70,15 +72,14 @@ def write_page(
     names = list(model.encoding.layout.columns)
     described = facts(model.dynamics, model.encoding, model.training, model.choice)
     with styled():
-        found = evidence(model, data, skill)
+        found, findings = evidence(model, data, skill), Findings(model)
         page = template.render(
             subject=", ".join(names) if len(names) <= 4 else f"{len(names)} variables",
             method=repr(model.method),
             evidence=found,
             facts=[(topic, words) for topic, words in described if topic != "Skill"],
-            pictures=[*opening, *found.pictures],
-            equations=text.equations(model),
-            tables=text.tables(model),
+            pictures=[*opening, *found.pictures, *structure(findings)],
+            findings=findings,
             version=__version__,
         )
     if path is not None:

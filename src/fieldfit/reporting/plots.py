@@ -10,11 +10,12 @@ from fieldfit.reporting.labels import COLOURS, GREY, INK, label, legend, plain, 
 from fieldfit.reporting.maps import field
 from fieldfit.validation.skill import Skill
 
-__all__ = ["attractor", "bars", "curves", "field", "forecast", "skill"]
+__all__ = ["attractor", "bars", "curves", "field", "forecast", "skill", "spectrum"]
 
 _STYLES: dict[str, dict[str, Any]] = {
     "data": {"color": INK},
     "model": {"color": COLOURS[0], "linewidth": 2, "zorder": 3},
+    "model with noise": {"color": COLOURS[1]},
     "persistence": {"color": COLOURS[1], "linestyle": "--"},
     "climatology": {"color": GREY, "linestyle": ":"},
     "linear": {"color": COLOURS[2], "linestyle": "-."},
@@ -22,14 +23,19 @@ _STYLES: dict[str, dict[str, Any]] = {
 _SCORES = {"rmse": "RMSE", "crps": "CRPS", "coverage": "share inside the 90% interval"}
 
 
-def curves(values: xr.DataArray, ax: Axes, *, key: bool = True) -> None:
-    """Lines of `values` (x) or (line, x), with the lines' names as a legend if `key`."""
-    x = set_x(ax, values[values.dims[-1]])
+def curves(
+    values: xr.DataArray, ax: Axes, *, x: xr.DataArray | None = None, key: bool = True
+) -> None:
+    """A line of `values` (x), or several (line, x) with a legend if `key`.
+
+    They are drawn against `x`, by default their last coordinate.
+    """
+    across = set_x(ax, values[values.dims[-1]] if x is None else x)
     names = values[values.dims[0]].values.tolist() if values.ndim == 2 else [""]
     lines = []
     for number, (name, row) in enumerate(zip(names, np.atleast_2d(values.values), strict=True)):
         style = _STYLES.get(name, {"color": COLOURS[number % len(COLOURS)]})
-        lines += ax.plot(x, row, marker="o" if len(x) < 10 else "", markersize=4, **style)
+        lines += ax.plot(across, row, marker="o" if len(row) < 10 else "", markersize=4, **style)
     ax.set_ylabel(label(values))
     if key and values.ndim == 2:
         legend(ax, lines, names)
@@ -100,6 +106,15 @@ def forecast(
             bbox_to_anchor=(1, 1),
             borderaxespad=0,
         )
+
+
+def spectrum(power: xr.DataArray, ax: Axes, *, key: bool = True) -> None:
+    """Spectra (source, frequency) on logarithmic axes, as far down as the first reaches."""
+    power = power.isel(frequency=slice(1, None))
+    curves(power.rename("power"), ax, key=key)
+    ax.set(xscale="log", yscale="log")
+    ax.minorticks_off()
+    ax.set_ylim(max(power.values[0].min() / 30, power.values.max() * 1e-10), power.values.max() * 3)
 
 
 def attractor(across: xr.DataArray, up: xr.DataArray, ax: Axes, color: str = COLOURS[0]) -> None:

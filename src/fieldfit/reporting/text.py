@@ -1,44 +1,132 @@
 """A model explained in words and tables, for a terminal or a page."""
 
 import textwrap
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 
+from fieldfit import diagnostics
+from fieldfit.diagnostics.stepper import is_linear
+from fieldfit.methods.delay_map import DelayMap
+from fieldfit.methods.flow import Flow
 from fieldfit.model import Model
 
-_MOST_EQUATIONS, _LONGEST_EQUATION, _CANDIDATES = 12, 400, 6
+_MOST_EQUATIONS, _LONGEST_EQUATION, _MOST_ROWS, _MOST_COLUMNS = 12, 330, 6, 6
+# Newton's method from hundreds of starts is quick up to this many coefficients.
+_MOST_SEARCHED = 10_000
 
 
 def explanation(model: Model) -> str:
     """What `fieldfit explain` prints."""
-    parts = {"Equations": equations(model)}
-    parts |= {title: table.to_string(index=False) for title, table in tables(model).items()}
+    findings = Findings(model)
+    parts = {"Stability": str(findings.stability), "Equations": findings.equations}
+    parts |= {title: _aligned(table) for title, table in findings.tables.items()}
     sections = (f"{title}\n{textwrap.indent(text, '  ')}" for title, text in parts.items())
     return "\n\n".join([model.summary(), *sections])
 
 
-def equations(model: Model) -> str:
-    """The equations, shortened if they are huge."""
-    lines = model.equations().splitlines()
-    shown = [
-        textwrap.shorten(line, _LONGEST_EQUATION, placeholder=" ...")
-        for line in lines[:_MOST_EQUATIONS]
-    ]
-    if shown != lines:
-        shown.append(f"Shortened: model.equations() gives all {len(lines)} in full.")
-    return "\n".join(shown)
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The diagnostics that apply to a model, each computed once."""
+
+    model: Model
+
+    @cached_property
+    def stability(self) -> diagnostics.Stability:
+        """The verdict on its free runs."""
+        return diagnostics.stability(self.model)
+
+    @cached_property
+    def has_feedback(self) -> bool:
+        """Whether its states depend on their own past."""
+        dynamics = self.model.dynamics
+        if not isinstance(dynamics, Flow | DelayMap):
+            return False
+        _, right, symbols, _ = dynamics.equation()
+        used = (term for term, c in zip(right.terms, right.coefficients.T, strict=True) if c.any())
+        return any(symbols[variable].kind == "state" for term in used for variable in term)
+
+    @cached_property
+    def patterns(self) -> xr.Dataset | None:
+        """A linear model's modes."""
+        applies = self.has_feedback and is_linear(self.model.dynamics)
+        return diagnostics.oscillation_patterns(self.model) if applies else None
+
+    @property
+    def equations(self) -> str:
+        """The equations, shortened if they are huge."""
+        lines = self.model.equations().splitlines()
+        shown = [_shortened(line) for line in lines[:_MOST_EQUATIONS]]
+        if shown != lines:
+            shown.append("Shortened here; model.equations() gives them in full.")
+        return "\n".join(shown)
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Tables by their titles, with every cell as text."""
+        model, found = self.model, {}
+        if self.patterns is not None:
+            columns = {"pattern": self.patterns["mode"]}
+            columns |= {
+                "period": self.patterns["period"],
+                "e-folding time": self.patterns["e_folding"],
+            }
+            found["The least damped patterns"] = _table(columns)
+        elif self.has_feedback and not getattr(model.dynamics, "harmonics", 0):
+            found |= _fixed_points(model) if model.coefficients.size <= _MOST_SEARCHED else {}
+        if model.choice is not None:
+            table = model.candidates
+            top = table[(table.index < _MOST_ROWS) | (table["note"] == "chosen")]
+            title = f"The best of {len(table)} candidates, by held-out error over climatology's"
+            found[title] = top[["error", "settings", "note"]]
+        return {title: table.map(_cell) for title, table in found.items() if len(table)}
 
 
-def tables(model: Model) -> dict[str, pd.DataFrame]:
-    """The tables that apply to the model, by title, with every cell as text."""
-    found = {}
-    if model.choice is not None:
-        table = model.candidates
-        top = table[(table.index < _CANDIDATES) | (table["note"] == "chosen")]
-        title = f"The best of {len(table)} candidates (held-out error as a share of climatology's)"
-        found[title] = top[["error", "settings", "note"]]
-    return {title: table.map(_cell) for title, table in found.items()}
+def _fixed_points(model: Model) -> dict[str, pd.DataFrame]:
+    points = diagnostics.fixed_points(model)
+    scalars = [str(name) for name, values in points.data_vars.items() if values.ndim == 1]
+    columns = {
+        "kind": xr.where(points["stable"], "stable", "unstable"),
+        "fastest growth": points["growth_rate"].isel(eigenvalue=0),
+        "distance from the data": points["distance"].round(3),
+    }
+    for name in scalars[:_MOST_COLUMNS]:
+        # Newton's method leaves rounding errors where a coordinate is zero.
+        rounding = 1e-9 / (
+            model.encoding.basis.weights[model.encoding.layout.columns[name]][0] or 1
+        )
+        columns[f"at {name}"] = points[name].where(abs(points[name]) > rounding, 0.0)
+    title = "Fixed points" + ", with the inputs at their means" * bool(model.samples.input_count)
+    return {title: _table(columns)}
+
+
+def _table(columns: dict[str, xr.DataArray]) -> pd.DataFrame:
+    def heading(name: str, units: str | None) -> str:
+        return f"{name} ({units})" if units else name
+
+    return pd.DataFrame(
+        {heading(name, c.attrs.get("units")): c.values[:_MOST_ROWS] for name, c in columns.items()}
+    )
 
 
 def _cell(value: object) -> str:
-    return "-" if pd.isna(value) else f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.4g}" if np.isfinite(value) else "-"
+    return "-" if value is None else str(value)
+
+
+def _aligned(table: pd.DataFrame) -> str:
+    rows = [list(table.columns), *table.values]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _shortened(line: str) -> str:
+    """Cut between terms, so that no coefficient is left without its variables."""
+    if len(line) <= _LONGEST_EQUATION:
+        return line
+    cut = max(line.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
+    return f"{line[:cut]} + ..." if cut > 0 else line

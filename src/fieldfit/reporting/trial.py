@@ -20,7 +20,7 @@ from fieldfit.scoring import HeldOut
 from fieldfit.selection import select
 from fieldfit.targets import Target
 
-_FORECASTS, _MEMBERS, _MOST_STEPS = 6, 60, 1000
+_FORECASTS, _FEWEST_STEPS, _MOST_STEPS = 6, 6, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,8 @@ class Trial:
         return cls(model, samples, count, record)
 
     @classmethod
-    def refitted(cls, model: Model, data: Any = None) -> "Trial":
+    def refitted(cls, model: Model, record: Record | None) -> "Trial":
         """The model's equations, fitted again without the last third of the samples."""
-        record = None if data is None else model.encoding.record(data)
         samples = model.samples if record is None else model.encoding.samples(record)
         unseen = 2 * len(samples) // 3
         names = ("states", "inputs", "tick", "run", "phase")
@@ -74,11 +73,15 @@ class Trial:
         warmup = max(dynamics.window, self.model.samples.warmup if samples.input_count else 1)
         spans = [range(max(s.start + warmup, self.unseen) - 1, s.stop) for s in samples.stretches]
         span, stride = max(spans, key=len), dynamics.stride
-        wanted = _MOST_STEPS if samples.input_count else min(max(horizon, stride), _MOST_STEPS)
+        wanted = (
+            _MOST_STEPS
+            if samples.input_count
+            else min(max(horizon, stride, _FEWEST_STEPS), _MOST_STEPS)
+        )
         steps = min(wanted, len(span) - 1) // stride * stride
         if steps < 1:
             raise DataError("The held-out samples hold no stretch that is long enough to forecast.")
-        count = 1 if samples.input_count else max(_FORECASTS, 60 // steps)
+        count = 1 if samples.input_count else _FORECASTS
         return Forecasts(self, np.array(span[:-steps:steps][:count]), steps)
 
 
@@ -102,7 +105,7 @@ class Forecasts:
         source = self.trial.record or self.trial.model.encoding
         return source.clocks[self.trial.samples.run[self.starts[0]]]
 
-    def states(self, members: int = _MEMBERS) -> Array:
+    def states(self, members: int) -> Array:
         """Shape (starts, leads, members, states)."""
         model, samples = self.trial.model, self.trial.samples
         rows, basis = self.rows.ravel(), model.encoding.input_basis

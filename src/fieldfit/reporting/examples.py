@@ -1,0 +1,108 @@
+"""Held-out forecasts, drawn against what came."""
+
+import numpy as np
+import xarray as xr
+
+from fieldfit.data.layout import Variable
+from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
+from fieldfit.reporting import maps, plots
+from fieldfit.reporting.labels import place, plain
+from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
+from fieldfit.reporting.trial import Forecasts
+
+MOST_SERIES, MOST_FIELDS, _MEMBERS = 3, 2, 99
+
+
+def examples(forecasts: Forecasts, target: str, note: str) -> list[Picture]:
+    """Series with their spread, then fields. `note` says what the model had seen."""
+    model = forecasts.trial.model
+    if forecasts.trial.record is None and model.encoding.reduced:
+        note += " The data are shown as far as the saved modes hold them."
+    variables, central = shown_variables(model, target), forecasts.states(0)[:, :, 0]
+    fields = [_fields(forecasts, central, v) for v in variables[:MOST_FIELDS] if v.cells > 1]
+    return [_series(forecasts, variables[:MOST_SERIES], note), *fields]
+
+
+def telling_cell(model: Model, variable: Variable) -> tuple[int, str]:
+    """The column that shows most of a variable's modelled part, and its place in words."""
+    basis, columns = model.encoding.basis, model.encoding.layout.columns[variable.name]
+    if not variable.dims:
+        return columns.start, ""
+    parts = basis.variances[:, None] * (np.nan_to_num(basis.maps) * basis.weights) ** 2
+    held = parts[: model.dynamics.size].sum(axis=0)
+    total = parts.sum(axis=0) + (basis.remainder * basis.weights) ** 2
+    cell = int(np.divide(held**2, total, out=0 * held, where=total > 0)[columns].argmax())
+    index = dict(zip(variable.dims, np.unravel_index(cell, variable.shape), strict=True))
+    grid = model.encoding.layout.label(held)[variable.name]
+    names = [name for name, c in grid.coords.items() if c.ndim and name != "cell_area"]
+    where = place(grid.isel(index), names[:3]) or ", ".join(f"{k} {v}" for k, v in index.items())
+    return columns.start + cell, where
+
+
+def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Picture:
+    model, rows, states = forecasts.trial.model, forecasts.rows, forecasts.states(_MEMBERS)
+    figure, axes = panels(len(variables), 1, 2.9 if len(variables) == 1 else 1.8, sharex=True)
+    every = np.arange(forecasts.starts[0], rows[-1, -1] + 1)
+    for ax, variable in zip(axes, variables, strict=True):
+        cell, where = telling_cell(model, variable)
+        column, name = (
+            slice(cell, cell + 1),
+            variable.name + " anomaly" * model.encoding.season.removed,
+        )
+        values = forecasts.predicted(states, rows[..., None], column, seed=0)[..., 0]
+        coords = {"valid_time": forecasts.times(rows, ("init", "lead"))}
+        predicted = xr.DataArray(values, coords, ("init", "lead", "member"), name, variable.attrs)
+        observed = forecasts.observed(every, column)[:, 0]
+        plots.forecast(
+            predicted,
+            ax,
+            xr.DataArray(observed, {"time": forecasts.times(every)}, "time"),
+            key=ax is axes[0],
+        )
+        ax.set_title(plain(where and f"At {where}"))
+        ax.label_outer()
+    if model.samples.input_count:
+        caption = f"One free run of {forecasts.steps:,} steps, given only the inputs."
+    else:
+        caption = f"Forecasts of {forecasts.steps:,} steps; a dot marks the first step of each."
+    return Picture("Forecasts of held-out data", f"{caption} {note}", figure)
+
+
+def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
+    encoding, rows = forecasts.trial.model.encoding, forecasts.rows
+    layout, removed = encoding.layout, encoding.season.removed
+    like = layout.label(encoding.basis.weights)[variable.name]
+    like = like.rename(variable.name + " anomaly" * removed)
+    if like.ndim == 1 and maps.horizontal(like) is None:
+        rows, states = rows.ravel(), states.reshape(rows.size, -1)
+        like = like.expand_dims(time=rows.size).assign_coords(time=forecasts.times(rows))
+        caption = "As above, at every point and without noise."
+    else:
+        lead = (rows.shape[1] - 1) // 3
+        start = int(np.linalg.norm(forecasts.trial.samples.states[rows[:, lead]], axis=1).argmax())
+        rows, states = rows[start, lead, None], states[start, lead, None]
+        caption = f"Step {rows[0] - forecasts.starts[start]}, without noise, of the forecast above"
+        caption += " that then met the largest anomaly." if len(forecasts.starts) > 1 else "."
+    columns = layout.columns[variable.name]
+    pair = np.stack([forecasts.observed(rows, columns), forecasts.predicted(states, rows, columns)])
+    both = like.expand_dims(_pair=2).copy(data=pair.reshape(2, *like.shape))
+    both = both.isel(level := maps.plane(both[0]))
+    caption += f" At {place(both, level)}." * bool(level)
+    low, high = maps.scale(both, signed=False)
+    signed = removed or min(-low, high) > 0.3 * max(-low, high)
+
+    figure, axes = map_panels(both[0], 3, sharex=True, sharey=True)
+    for number in (0, 1):
+        plots.field(
+            both[number],
+            axes[number],
+            signed=signed,
+            limits=maps.scale(both, signed),
+            colorbar=number > 0,
+        )
+    plots.field(both[0].copy(data=both.values[1] - both.values[0]).rename("error"), axes[2])
+    for ax, title in zip(axes, ("Data", "Forecast", "Forecast minus data"), strict=True):
+        ax.set_title(title)
+        ax.label_outer()
+    return Picture(f"A held-out forecast of {variable.name}", caption, figure)
