@@ -171,6 +171,7 @@ def _process_noise(tendency: Expansion, samples: Samples, rows: Array, sensor: A
     vectors[:, :size] += extra[last - 1]
     added = _misses(tendency, vectors, actual + extra[last]) - misses
 
+    most = np.mean(misses**2, axis=0)
     weights = bump(int(np.clip(count // 30, 1, _WIDEST_SUM)))
     total = windows(np.arange(len(weights) - 1, count), weights / np.linalg.norm(weights), count)
     misses, added = total @ misses, total @ added
@@ -179,4 +180,7 @@ def _process_noise(tendency: Expansion, samples: Samples, rows: Array, sensor: A
         (misses.T @ misses - added.T @ added) / len(misses) / np.outer(scale, scale)
     )
     excess[excess < 3 * np.sqrt(size * len(weights) / count)] = 0
-    return (axes * excess) @ axes.T * np.outer(scale, scale)
+    process = (axes * excess) @ axes.T
+    # Smooth errors add up faster than kicks do, but no kick is larger than a step's whole error.
+    scale = np.minimum(scale, np.sqrt(most / np.diag(process).clip(1e-200)))
+    return process * np.outer(scale, scale)
