@@ -1,0 +1,283 @@
+"""Which Volterra series to put into the contest, guided by the scores of those before."""
+
+import functools
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fieldfit.errors import ExtrapolationWarning
+from fieldfit.methods.interface import Candidate, Complexity, Contest, Dynamics
+from fieldfit.methods.samples import Samples
+from fieldfit.methods.volterra_fit import Experiment, Regression, Structure
+from fieldfit.methods.volterra_poles import Poles, PoleSearch
+from fieldfit.numerics.filters import FilterBank, repeated, state_count
+
+_RIDGES = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+_MOST_FILTERS = 10
+_MOST_TERMS = 900
+# The multiplications that one candidate's moments may take.
+_EFFORT = 1e10
+# A change must gain this share of the error to be followed up, and a further order this share.
+_GAIN, _ORDER_GAIN = 0.02, 0.15
+# Higher orders aren't tried beyond one whose error is this many times that of other methods.
+_HOPELESS = {1: 30.0, 2: 4.0}
+# Errors below this share of the data's size are the limit of the search's own arithmetic.
+_EXACT = 2e-6
+_STEP_TEST_CHANGES = 3
+
+
+class _Trial(NamedTuple):
+    """The settings of one candidate. `poles` are those that repeat."""
+
+    sizes: tuple[int, ...]
+    poles: Poles
+    ridge: tuple[float, ...]
+    modes: int
+    delay: tuple[int, ...]
+    feedthrough: bool
+    offset: bool
+    initial: str
+
+    @property
+    def structure(self) -> Structure:
+        bank = FilterBank(repeated(self.poles, self.sizes[0]), self.delay, self.feedthrough)
+        return Structure(bank, self.sizes, self.initial, self.offset)
+
+
+class Search:
+    """A search of the settings that `given`, a `Volterra`, leaves out."""
+
+    def __init__(self, given: Any, samples: Samples, contest: Contest) -> None:
+        self.given, self.contest = given, contest
+        self.counts = samples.mode_counts(given.modes)
+        self.samples = samples.leading(self.counts[-1])
+        self.experiment = Experiment(self.samples)
+        self.scores: dict[_Trial, float] = {}
+        self.regression = functools.lru_cache(2)(self._regression)
+
+    @functools.cached_property
+    def poles(self) -> PoleSearch:
+        """The search for poles, which the textbook model doesn't need."""
+        return PoleSearch(self.samples)
+
+    def run(self) -> None:
+        """Enter the candidates."""
+        given, experiment = self.given, self.experiment
+        supported = max(1, *experiment.orders)
+        if given.order and supported < min(given.order, 4):
+            warnings.warn(
+                f"Order {given.order} needs inputs with at least {given.order + 1} levels, and "
+                "these have fewer. The model holds only for inputs like those it was fitted to.",
+                ExtrapolationWarning,
+                stacklevel=5,
+            )
+        best = self._first()
+        # Constant inputs leave no other inputs to hold out.
+        untestable = given.ridge is not None or not experiment.changes
+        if untestable and None not in (given.order, given.size, given.poles):
+            ridge = _each(given.ridge or 0.0, given.order)
+            self.contest.enter(self._candidate(best._replace(ridge=ridge, modes=self.counts[-1])))
+            return
+
+        rivals = self.contest.best
+        if given.poles is None:
+            best = self._first_poles(best)
+        best = self._polished(best)
+        while len(best.sizes) < (given.order or supported):
+            order, before = len(best.sizes), self._score(best)
+            hopeless = before > _HOPELESS.get(order, 2.0) * rivals or before < _EXACT
+            if hopeless and not given.order:
+                break
+            raised = self._raised(best)
+            if given.order or self._score(raised) < (1 - _GAIN) * before:
+                best = raised
+            # An odd nonlinearity has no even terms, so the second order may gain nothing.
+            elif order == 1 and supported > 2:
+                raised = self._raised(raised)
+                best = self._better(best, [raised])
+            if not given.order and self._score(best) > (1 - _ORDER_GAIN) * before:
+                if order > 1 or len(best.sizes) != 2:
+                    break
+        self._walk(best, [best._replace(modes=count) for count in self.counts])
+
+    def _first(self) -> _Trial:
+        """Where the search begins, with all the settings that are given."""
+        given, count = self.given, self.samples.input_count
+        order = given.order if given.poles is not None and given.size and given.order else 1
+        poles = (0.5,) if given.poles is None else _each(given.poles, 1)
+        trial = _Trial(
+            _each(given.size or max(state_count(poles), 4), given.order or 1)[:order],
+            poles,
+            _each(1e-8 if given.ridge is None else given.ridge, given.order or 1)[:order],
+            self.counts[-1],
+            _each(given.delay or 0, count),
+            bool(given.feedthrough),
+            bool(given.offset),
+            given.initial or "unknown",
+        )
+        if given.initial is None and self.experiment.changes <= _STEP_TEST_CHANGES:
+            # In a step test the transient is the evidence, so its start must be taken as known.
+            starts = [trial._replace(initial=initial) for initial in ("steady", "rest")]
+            if not any(self.experiment.orders):
+                return starts[1]
+            times = np.geomspace(1, self.experiment.length / 4 + 1, 5)
+            return min(starts, key=lambda t: min(self._cost(t, p) for p in np.exp(-1 / times)))
+        return trial
+
+    def _cost(self, trial: _Trial, pole: float) -> float:
+        return self.poles.cost(trial.structure._replace(sizes=(4,)), (pole,))
+
+    def _first_poles(self, trial: _Trial) -> _Trial:
+        """The best first-order series, of each basis that is allowed."""
+        given, search = self.given, self.poles
+        trial = trial._replace(poles=search.extended(trial.structure, (), [False]))
+        trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough")))
+        if given.delay is None and self.experiment.changes:
+            trial = self._better(trial, [trial._replace(delay=search.delays(trial.structure))])
+        if given.basis in ("laguerre", "kautz"):
+            poles = search.extended(trial.structure, (), [given.basis == "kautz"])
+            return self._refined(trial._replace(poles=poles))
+        best, misses = None, 0
+        most = _each(given.size or _MOST_FILTERS, 1)[0]
+        for poles in search.grown(trial.structure, min(most, _MOST_FILTERS)):
+            grown = trial._replace(poles=poles, sizes=(most if given.size else state_count(poles),))
+            best = self._better(best or grown, [grown])
+            misses = 0 if best is grown else misses + 1
+            if misses == 2 or self._score(best) < _EXACT:
+                break
+        return best or trial
+
+    def _raised(self, trial: _Trial) -> _Trial:
+        """The best series found of the next order."""
+        given, order = self.given, len(trial.sizes) + 1
+        ridge = (*trial.ridge, trial.ridge[-1])
+        if given.ridge is not None:
+            ridge = _each(given.ridge, given.order or order)[:order]
+        trial = trial._replace(ridge=ridge)
+        if given.size:
+            sizes = _each(given.size, given.order or order)[:order]
+            return self._polished(self._refined(trial._replace(sizes=sizes)))
+        ladder = [
+            trial._replace(sizes=(*trial.sizes, size)) for size in range(1, trial.sizes[-1] + 1)
+        ]
+        ladder = ladder[:1] + [rung for rung in ladder[1:] if self._affordable(rung)]
+        best = self._walk(ladder[min(len(ladder) - 1, 2)], ladder)
+        return self._polished(self._better(best, [self._refined(best)]))
+
+    def _polished(self, trial: _Trial) -> _Trial:
+        """Change one setting at a time while that helps."""
+        trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough", "initial")))
+        trial = self._ridged(trial)
+        while not self.given.size and self._score(trial) > _EXACT:
+            larger = self._better(trial, map(self._refined, self._larger(trial)), 2.5 * _GAIN)
+            if larger is trial:
+                break
+            trial = larger
+        return self._ridged(trial)
+
+    def _larger(self, trial: _Trial) -> list[_Trial]:
+        """The series with more filters in as many of the orders as it can afford."""
+        step = 2 if len(trial.sizes) < 3 or trial.poles[-1].imag else 1
+        for orders in range(len(trial.sizes), 0, -1):
+            sizes = tuple(size + step * (k < orders) for k, size in enumerate(trial.sizes))
+            larger = trial._replace(sizes=sizes)
+            if sizes[0] <= _MOST_FILTERS + 2 and self._affordable(larger):
+                return [larger]
+        return []
+
+    def _affordable(self, trial: _Trial) -> bool:
+        terms, count = trial.structure.term_count, len(self.samples)
+        return terms <= min(_MOST_TERMS, count / 4, np.sqrt(_EFFORT / count))
+
+    def _refined(self, trial: _Trial) -> _Trial:
+        if self.given.poles is not None:
+            return trial
+        poles = trial.poles
+        if self.given.basis not in ("laguerre", "kautz"):
+            poles = repeated(poles, min(trial.sizes[0], _MOST_FILTERS))
+        return trial._replace(poles=self.poles.refined(trial.structure, poles))
+
+    def _toggled(self, trial: _Trial, names: Iterable[str]) -> list[_Trial]:
+        choices: dict[str, Any] = {"offset": (False, True), "feedthrough": (False, True)}
+        if self.experiment.changes <= _STEP_TEST_CHANGES:
+            choices["offset"] = ()
+        elif self.experiment.length < 1000:
+            # In a long record, too few samples depend on the start for it to matter.
+            choices["initial"] = ("unknown", "steady", "rest")
+        free = [name for name in names if getattr(self.given, name) is None]
+        return [trial._replace(**{n: value}) for n in free for value in choices.get(n, ())]
+
+    def _ridged(self, trial: _Trial) -> _Trial:
+        """Walk the ridge of all orders together, and then that of the highest."""
+        if self.given.ridge is not None:
+            return trial
+        if len(set(trial.ridge)) == 1:
+            ladder = [trial._replace(ridge=(r,) * len(trial.sizes)) for r in _RIDGES]
+            trial = self._walk(trial, ladder, flat=True)
+        lower = trial.ridge[:-1]
+        ladder = [trial._replace(ridge=(*lower, r)) for r in _RIDGES]
+        return self._walk(trial, ladder, flat=True)
+
+    def _walk(self, trial: _Trial, ladder: list[_Trial], flat: bool = False) -> _Trial:
+        """Go up the ladder, or else down, while the error falls (or, going up, stays `flat`)."""
+        best, first = trial, ladder.index(trial)
+        for rungs, level in ((ladder[first + 1 :], flat), (ladder[:first][::-1], False)):
+            for rung in rungs:
+                if self._score(rung) >= self._score(best) * (1.005 if level else 0.995):
+                    break
+                best = min(best, rung, key=self._score)
+            if self._score(best) < (1 - _GAIN) * self._score(trial):
+                break
+        return best
+
+    def _better(self, trial: _Trial, others: Iterable[_Trial], gain: float = _GAIN) -> _Trial:
+        """The best of `others` if it is clearly better than `trial`, and otherwise `trial`."""
+        best = min(others, key=self._score, default=trial)
+        return best if self._score(best) < (1 - gain) * self._score(trial) else trial
+
+    def _score(self, trial: _Trial) -> float:
+        if trial not in self.scores:
+            candidate = self._candidate(trial)
+            if len(trial.sizes) == (self.given.order or len(trial.sizes)):
+                self.scores[trial] = self.contest.score(candidate)
+            else:
+                # A lower order than the one asked for only guides the search, and can't win.
+                self.scores[trial] = self.regression(trial[:2] + trial[4:]).guide(trial.ridge)
+        return self.scores[trial]
+
+    def _regression(self, key: tuple[Any, ...]) -> Regression:
+        return Regression(self.experiment, _Trial(*key[:2], (), 0, *key[2:]).structure)
+
+    def _candidate(self, trial: _Trial) -> Candidate:
+        def fit(held_out: int | None) -> Dynamics:
+            return self.regression(trial[:2] + trial[4:]).fit(held_out, trial.ridge, trial.modes)
+
+        order = len(trial.sizes)
+        settings = replace(
+            self.given,
+            order=order,
+            size=_shortest(trial.sizes),
+            poles=_shortest(trial.poles),
+            modes=self.samples.modes_setting(trial.modes),
+            ridge=_shortest(trial.ridge),
+            delay=_shortest(trial.delay),
+            feedthrough=trial.feedthrough,
+            offset=trial.offset,
+            initial=trial.initial,
+        )
+        classes = (Complexity.LINEAR_WITH_MEMORY, Complexity.NONLINEAR, Complexity.HIGH_ORDER)
+        remark = ""
+        if not self.given.order and order >= max(self.experiment.orders):
+            remark = "The inputs have too few levels to determine a higher order." * (order < 3)
+        return Candidate(settings, classes[min(order, 3) - 1], fit, remark)
+
+
+def _each(setting: Any, count: int) -> tuple[Any, ...]:
+    return setting if isinstance(setting, tuple) else (setting,) * count
+
+
+def _shortest(values: tuple[Any, ...]) -> Any:
+    return values if len(set(values)) > 1 else values[0]

@@ -1,0 +1,238 @@
+"""A fitted Volterra series: a polynomial of filtered inputs, with an offset and red noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldfit.errors import DataError, DivergenceError
+from fieldfit.methods.interface import Equation, Step, Symbol
+from fieldfit.methods.samples import Samples
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.ensemble import DIVERGED, Noise, run_ensemble
+from fieldfit.numerics.expansion import Expansion
+from fieldfit.numerics.filters import FilterBank
+from fieldfit.numerics.iterate import iterator
+from fieldfit.numerics.terms import monomials
+
+# The filters run on through gaps of up to this many steps, with the inputs interpolated.
+_LONGEST_BRIDGE = 10
+# The latest samples of a history that give its starting state and offset, and that judge it.
+WINDOW, RECENT = 200, 32
+# A starting state may lie this many standard deviations beyond those of the training data.
+_REACH = 4.0
+_ITERATIONS = 8
+
+
+class Segment(NamedTuple):
+    """Samples `rows`, through which the filters run on. They are the `steps` of `inputs`."""
+
+    rows: slice
+    steps: Array
+    inputs: Array
+
+
+def segments(samples: Samples) -> list[Segment]:
+    """The samples cut at new runs and long gaps."""
+    jumps = np.diff(samples.tick)
+    cuts = np.flatnonzero((jumps < 1) | (jumps > _LONGEST_BRIDGE + 1) | (np.diff(samples.run) != 0))
+    edges = [0, *(cuts + 1).tolist(), len(samples)]
+    found = []
+    for rows in map(slice, edges, edges[1:]):
+        steps, inputs = samples.tick[rows] - samples.tick[rows.start], samples.inputs[rows]
+        if steps[-1] >= len(steps):
+            every = np.arange(steps[-1] + 1)
+            inputs = np.column_stack([np.interp(every, steps, column) for column in inputs.T])
+        found.append(Segment(rows, steps, inputs))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class VolterraSeries:
+    """`s[k] = series(filtered inputs[k]) + offset + e[k]`, with `e[k] = redness e[k-1] + noise`.
+
+    It remembers the state of the filters, then the offset if it has one, then e.
+
+    Attributes
+    ----------
+    bank, series, noise, redness
+        The parts of that equation; `redness` has a value for each state.
+    rest
+        Shape (inputs,): the scaled inputs where the user's are zero.
+    initial
+        What a run is first taken to start from: "rest", "steady" or "unknown".
+    scatter
+        Shape (filters, filters): a root of the mean square of the filters' outputs in training.
+    offset
+        The size of the training runs' offsets, or None for a model without them.
+    tolerance
+        The largest misfit to a history that it accepts, or None for any.
+    information
+        Shape (terms, terms): the regression's normal matrix, for updates.
+    """
+
+    bank: FilterBank
+    series: Expansion
+    noise: Noise
+    redness: Array
+    rest: Array
+    initial: str
+    scatter: Array
+    offset: float | None
+    tolerance: float | None = None
+    information: Array | None = None
+
+    window = 1
+    stride = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.series.coefficients)
+
+    @cached_property
+    def variances(self) -> Array:
+        """Shape (size,): the variances of e."""
+        return np.diag(self.noise.covariance[0]) / (1 - self.redness**2)
+
+    def level_before(self, inputs: Array) -> Array:
+        """The first guess at where `inputs` (steps, inputs) stood before they begin."""
+        return self.rest if self.initial == "rest" else inputs[0]
+
+    def start(self, samples: Samples, at: Array) -> Array:
+        bank, states = self.bank, np.empty((len(at), len(self._transition)))
+        # An offset is a mean over the whole window, all of which a transient must have left.
+        settled = bank.settling() + (RECENT if self.offset is None else WINDOW)
+        for rows, steps, inputs in segments(samples):
+            wanted = np.flatnonzero((at >= rows.start) & (at < rows.stop))
+            if not wanted.size:
+                continue
+            ends, level = at[wanted] - rows.start + 1, self.level_before(inputs)
+            inputs = inputs[: steps[ends.max() - 1] + 1]
+            vectors = bank.after(level, inputs)
+            padded = np.concatenate([np.tile(level, (bank.line - 1, 1)), inputs])
+            for number, end in zip(wanted, ends, strict=True):
+                step = steps[end - 1]
+                length = RECENT if self.offset is None and step >= settled else WINDOW
+                some = slice(max(0, end - length), end)
+                seen, outputs = vectors[steps[some]], samples.states[rows][some, : self.size]
+                if step < settled:
+                    seen = self._with_transient(seen, outputs, steps[some], vectors[0])
+                offset, errors = self._misfit(seen, outputs)
+                self._check(offset, errors, samples)
+                line = padded[step : step + bank.line].ravel()
+                kept = offset[: 0 if self.offset is None else None]
+                states[number] = np.concatenate([seen[-1, bank.direct :], line, kept, errors[-1]])
+        return states
+
+    def _misfit(self, vectors: Array, outputs: Array) -> tuple[Array, Array]:
+        errors = outputs - self.series(vectors)
+        offset = np.zeros(self.size) if self.offset is None else errors.mean(axis=0)
+        return offset, errors - offset
+
+    def _with_transient(self, vectors: Array, outputs: Array, steps: Array, first: Array) -> Array:
+        """`vectors` at `steps`, from the likeliest state at step 0 and not from `first`."""
+        bank, usual = self.bank, self.variances + 1e-6 * self.variances.max() + 1e-24
+        errors = self._misfit(vectors, outputs)[1]
+        if self.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
+            return vectors
+        count, a = len(self.scatter), bank.matrices[0]
+        powers, square = np.tile(np.eye(len(a)), (len(steps), 1, 1)), a
+        for bit in range(int(steps[-1]).bit_length()):
+            powers[steps >> bit & 1 == 1] @= square
+            square = square @ square
+        effect = np.zeros((*vectors.shape, count + 1))
+        columns = np.column_stack([self.scatter, first[bank.direct :]]).reshape(len(a), -1)
+        effect[:, bank.direct :] = (powers @ columns).reshape(len(steps), count, -1)
+        forced, effect = vectors - effect[..., -1], effect[..., :-1]
+
+        # Red errors hold fewer independent samples than they have rows.
+        crowding = np.clip((1 + self.redness) / (1 - self.redness), 1, max(1, len(steps) / 10))
+        guess = np.zeros(count)
+        for _ in range(_ITERATIONS):
+            vectors = forced + effect @ guess
+            errors, slopes = (
+                self._misfit(vectors, outputs)[1],
+                self.series.jacobian(vectors) @ effect,
+            )
+            if self.offset is not None:
+                slopes -= slopes.mean(axis=0)
+            # A history that is noisier than the training data is trusted less.
+            weights = (np.maximum(usual, np.mean(errors**2, axis=0)) * crowding) ** -0.5
+            matrix = np.vstack([(slopes * weights[:, None]).reshape(-1, count), np.eye(count)])
+            change = np.linalg.lstsq(matrix, np.append(errors * weights, -guess))[0]
+            guess += change
+            guess /= max(1, np.linalg.norm(guess) / (np.sqrt(count) + _REACH))
+            if np.linalg.norm(matrix @ change) < 0.1:
+                break
+        return forced + effect @ guess
+
+    def _check(self, offset: Array, errors: Array, samples: Samples) -> None:
+        if self.tolerance is None:
+            return
+        misfit = float(np.median(np.linalg.norm(errors[-RECENT:], axis=1)))
+        if np.linalg.norm(offset) > self.tolerance + 20 * (self.offset or 0.0):
+            misfit = float(np.linalg.norm(offset))
+        if not misfit <= self.tolerance:
+            raise DataError(
+                f"The model can't reproduce the history: its last {min(len(errors), RECENT)} "
+                f"sample(s) lie {misfit:.3g} standard deviations from any response to their inputs "
+                f"(the limit is {self.tolerance:.2g}). A Volterra series holds in one regime only: "
+                "start where it was trained, or fit it to data from this regime."
+            )
+
+    def run(
+        self,
+        state: Array,
+        inputs: Array,
+        phase: Array,
+        members: int = 0,
+        rng: np.random.Generator | None = None,
+    ) -> Array:
+        memory, size = len(self.bank.transition), self.size
+        values = self.series(self.bank.run(state[:, :memory], inputs))
+        if not np.abs(values).max() < DIVERGED:
+            start, step, _ = np.argwhere(~(np.abs(values) < DIVERGED))[0].tolist()
+            raise DivergenceError(f"the run diverged at step {step + 1}", step + 1, start)
+        if self.offset is not None:
+            values += state[:, None, memory:-size]
+        if not members:
+            steps = min(values.shape[1], int(-40 / np.log(self.redness.max() + 1e-9)) + 1)
+            fading = self.redness ** np.arange(1, steps + 1)[:, None]
+            values[:, :steps] += state[:, None, -size:] * fading
+            return values[:, :, None]
+        fade = Expansion(monomials(size, 1, 1), np.diag(self.redness), np.zeros(size))
+        advance = iterator(fade, state[:, -size:], inputs[..., :0])
+        errors = run_ensemble(advance, self.noise, phase, members, rng)
+        errors += values[:, :, None]
+        return errors
+
+    @cached_property
+    def _transition(self) -> Array:
+        """The matrix that takes [state, inputs] to the next state."""
+        kept = np.append(np.ones(0 if self.offset is None else self.size), self.redness)
+        filters, memory = self.bank.transition, len(self.bank.transition)
+        matrix = np.zeros((memory + len(kept), memory + len(kept) + self.bank.inputs))
+        matrix[:memory, :memory], matrix[:memory, memory + len(kept) :] = np.hsplit(
+            filters, [memory]
+        )
+        matrix[memory:, memory : memory + len(kept)] = np.diag(kept)
+        return matrix
+
+    def step(self, state: Array, inputs: Array, phase: float) -> Step:
+        matrix, memory = self._transition, len(self.bank.transition)
+        state = matrix @ np.concatenate([state, inputs])
+        vector = state[self.bank.variables]
+        output = self.series(vector) + state[memory:].reshape(-1, self.size).sum(axis=0)
+        jacobian = self.series.jacobian(vector) @ matrix[self.bank.variables]
+        jacobian += matrix[memory:].reshape(-1, *jacobian.shape).sum(axis=0)
+        return Step(state, output, matrix, jacobian)
+
+    def equation(self) -> Equation:
+        bank = self.bank
+        symbols = [Symbol("input", j, delay) for j, delay in enumerate(bank.delays[: bank.direct])]
+        symbols += [
+            Symbol("filter", k % bank.inputs, k // bank.inputs) for k in range(bank.outputs)
+        ]
+        at_rest = self.series.about(bank.steady(self.rest)[bank.variables])
+        return Equation("value", at_rest, tuple(symbols))

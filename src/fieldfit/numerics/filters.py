@@ -1,0 +1,162 @@
+"""Orthonormal filters: Laguerre, Kautz and Heuberger's generalisation, from one construction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.compiled import kernel
+
+# A transient counts as gone when this share of it is left.
+_GONE = 1e-6
+
+
+def orthonormal_filters(poles: Sequence[complex]) -> tuple[Array, Array]:
+    """A and B of `x[k+1] = A x[k] + B u[k]`, whose states have orthonormal impulse responses.
+
+    A real pole gives one state. A complex one stands for its conjugate too, and gives two. Each is
+    an all-pass section whose matrix [[A, B], [C, D]] is orthogonal, and so is their cascade's.
+    """
+    size = state_count(poles)
+    system, first = np.eye(size + 1), 0
+    for pole in poles:
+        if pole.imag:
+            b, c = 2 * pole.real / (1 + abs(pole) ** 2), -(abs(pole) ** 2)
+            p, q = np.sqrt(1 - b * b), np.sqrt(1 - c * c)
+            section = [[b, p, 0], [c * p, -b * c, q], [p * q, -b * q, -c]]
+        else:
+            gain = np.sqrt(1 - pole.real**2)
+            section = [[pole.real, gain], [gain, -pole.real]]
+        rows = [*range(first, first + len(section) - 1), size]
+        system[rows] = np.array(section) @ system[rows]
+        first += len(section) - 1
+    return system[:size, :size].copy(), system[:size, size].copy()
+
+
+def state_count(poles: Sequence[complex]) -> int:
+    """One for each real pole, and two for each complex one."""
+    return sum(2 if pole.imag else 1 for pole in poles)
+
+
+def repeated(poles: Sequence[complex], size: int) -> tuple[complex, ...]:
+    """The poles in turn, over and over, until they give at least `size` filters."""
+    cycle = tuple(poles) * size
+    return next(
+        cycle[:count] for count in range(len(cycle) + 1) if state_count(cycle[:count]) >= size
+    )
+
+
+@kernel
+def _filter(a: Array, b: Array, drive: Array, out: Array) -> None:
+    """`out` (starts, 1 + steps, filters, inputs) begins with the states before the first step."""
+    starts, steps, inputs = drive.shape
+    for start in range(starts):
+        for step in range(steps):
+            for i in range(b.size):
+                for channel in range(inputs):
+                    total = b[i] * drive[start, step, channel]
+                    # A section depends only on itself and on those before it.
+                    for j in range(min(i + 2, b.size)):
+                        total += a[i, j] * out[start, step, j, channel]
+                    # Denormal numbers, which a dying response would reach, are very slow.
+                    out[start, step + 1, i, channel] = 0.0 if abs(total) < 1e-100 else total
+
+
+@dataclass(frozen=True, eq=False)
+class FilterBank:
+    """The same orthonormal filters on each input, after that input's delay.
+
+    Its state after a sample is the filters' outputs (filters, inputs), and then the latest inputs
+    (longest delay + 1, inputs), oldest first. Its variables are the delayed inputs themselves if
+    there is `feedthrough`, and then the filters' outputs.
+    """
+
+    poles: tuple[complex, ...]
+    delays: tuple[int, ...]
+    feedthrough: bool = False
+
+    @cached_property
+    def matrices(self) -> tuple[Array, Array]:
+        """A and B of one input's filters."""
+        return orthonormal_filters(self.poles)
+
+    @property
+    def inputs(self) -> int:
+        """The number of inputs."""
+        return len(self.delays)
+
+    @cached_property
+    def outputs(self) -> int:
+        """The number of filters on all inputs together."""
+        return state_count(self.poles) * self.inputs
+
+    @property
+    def direct(self) -> int:
+        """How many variables come before the filters' outputs."""
+        return self.inputs * self.feedthrough
+
+    @property
+    def line(self) -> int:
+        """How many samples of the inputs the state holds."""
+        return max(self.delays) + 1
+
+    @cached_property
+    def impulse(self) -> Array:
+        """Shape (steps, filters): `A^k B`, until it has died away."""
+        a, b = self.matrices
+        responses, power = b[None], a
+        while np.abs(power).max() > _GONE and len(responses) < 2**20:
+            responses, power = np.concatenate([responses, responses @ power.T]), power @ power
+        return responses
+
+    def settling(self, share: float = _GONE) -> int:
+        """The steps after which only `share` of any starting state is left."""
+        left = np.cumsum(np.sum(self.impulse[::-1] ** 2, axis=1))
+        return int(np.sum(left > share**2)) + self.line - 1
+
+    def steady(self, level: Array) -> Array:
+        """The state after inputs have stood at `level` (inputs,) for ever."""
+        a, b = self.matrices
+        gains = np.linalg.solve(np.eye(len(b)) - a, b)
+        return np.outer(np.append(gains, np.ones(self.line)), level).ravel()
+
+    def run(self, state: Array, inputs: Array) -> Array:
+        """The variables (starts, steps, variables) for `inputs` (starts, steps, inputs)."""
+        starts, steps, count = inputs.shape
+        past = state[:, self.outputs :].reshape(starts, self.line, count)
+        joined = np.concatenate([past, inputs], axis=1)
+        late = np.empty((starts, steps + 1, count))
+        for channel, delay in enumerate(self.delays):
+            late[..., channel] = joined[:, self.line - 1 - delay :, channel][:, : steps + 1]
+        out = np.empty((starts, steps + 1, self.outputs // count, count))
+        out[:, 0] = state[:, : self.outputs].reshape(starts, -1, count)
+        _filter(*self.matrices, late[:, :-1].copy(), out)
+        filtered = out.reshape(starts, steps + 1, -1)[:, 1:]
+        return np.concatenate([late[:, 1:], filtered], axis=2) if self.feedthrough else filtered
+
+    def after(self, level: Array, inputs: Array) -> Array:
+        """The variables (steps, variables) for `inputs` (steps, inputs) that follow a `level`."""
+        return self.run(self.steady(level)[None], inputs[None])[0]
+
+    @cached_property
+    def transition(self) -> Array:
+        """The matrix that takes [state, inputs] to the next state."""
+        a, b = self.matrices
+        memory = self.outputs + self.line * self.inputs
+        matrix = np.eye(memory, memory + self.inputs, self.inputs)
+        matrix[: self.outputs] = 0.0
+        matrix[: self.outputs, : self.outputs] = np.kron(a, np.eye(self.inputs))
+        matrix[: self.outputs, self._taps] = np.kron(b[:, None], np.eye(self.inputs))
+        return matrix
+
+    @cached_property
+    def variables(self) -> Array:
+        """Where in the state each variable is."""
+        return np.append(self._taps[: self.direct], np.arange(self.outputs))
+
+    @property
+    def _taps(self) -> Array:
+        rows = self.line - 1 - np.array(self.delays)
+        return self.outputs + rows * self.inputs + np.arange(self.inputs)
