@@ -1,0 +1,81 @@
+"""A linear model's matrices, in the user's variables or in mode amplitudes."""
+
+import itertools
+
+import numpy as np
+import xarray as xr
+
+from fieldfit.diagnostics.common import check_count, names_and_scales, refusal, timed, whole_steps
+from fieldfit.diagnostics.stepper import Stepper
+from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
+
+
+def propagator(model: Model, lead: int | None = None, *, start: int = 1) -> xr.DataArray:
+    """G, which takes an anomaly to its forecast.
+
+    Parameters
+    ----------
+    model
+        A linear model.
+    lead
+        In steps; by default the fitted lag.
+    start
+        For a seasonal model, the month of the initial state; or its step in the cycle, from 1.
+
+    Returns
+    -------
+    Dimensions (state, source). The sources are the states, and then any delayed states.
+    """
+    stepper = Stepper(model, start)
+    lead = getattr(model.method, "lag", 1) if lead is None else lead
+    check_count("lead", lead)
+    steps = int(whole_steps(model, "lead", lead)[0]) // model.dynamics.stride
+    product = next(itertools.islice(stepper.products(np.eye(stepper.width)), steps - 1, None))
+    names, scales = names_and_scales(model)
+    lags = range(stepper.width // stepper.size)
+    sources = [f"{name}[t-{lag}]" if lag else name for lag in lags for name in names]
+    values = scales[:, None] * product[: stepper.size] / np.tile(scales, len(lags))
+    lead_time = timed(model, (), steps * stepper.duration)
+    return _labelled(stepper, "G", values, sources).assign_coords(lead=lead_time)
+
+
+def operator(model: Model, *, start: int = 1) -> xr.DataArray:
+    """B (state, source) of `ds/dt = B s + D u + noise`, per unit of the data's time.
+
+    A seasonal model gives that of the step that leaves `start` (see `propagator`).
+    """
+    stepper, (names, scales) = Stepper(model, start), names_and_scales(model)
+    return _labelled(
+        stepper, "B", scales[:, None] * stepper.rates() / scales / stepper.duration, names
+    )
+
+
+def input_matrix(model: Model, *, start: int = 1) -> xr.DataArray:
+    """D (state, input) of `ds/dt = B s + D u + noise`, per unit of the data's time."""
+    stepper, (names, scales) = Stepper(model, start), names_and_scales(model, inputs=True)
+    size = stepper.size
+    if len(names) == size:
+        raise refusal(model, "has no inputs", "Name them as `inputs` when fitting")
+    values = scales[:size, None] * stepper.rates(inputs=True) / scales / stepper.duration
+    return _labelled(stepper, "D", values[:, size:], names[size:]).rename(source="input")
+
+
+def noise_covariance(model: Model, *, per_step: bool = False, start: int = 1) -> xr.DataArray:
+    """Q (state, source): the covariance of the white noise, per unit of the data's time.
+
+    Any negative eigenvalues are set to zero, and the attribute `clipped` gives their share of
+    the trace. With `per_step`, the result is instead the covariance of the kick that ends each of
+    the model's steps, which needs no B.
+    """
+    stepper, (names, scales) = Stepper(model, start), names_and_scales(model)
+    covariance = stepper.kicks(0) if per_step else stepper.white_noise() / stepper.duration
+    variances, axes = np.linalg.eigh(covariance)
+    root = scales[:, None] * axes * np.sqrt(variances.clip(0))
+    clipped = float(np.abs(variances[variances < 0].sum()) / (np.abs(variances).sum() or 1.0))
+    return _labelled(stepper, "Q", root @ root.T, names).assign_attrs(clipped=clipped)
+
+
+def _labelled(stepper: Stepper, name: str, values: Array, sources: list[str]) -> xr.DataArray:
+    coords = {"state": names_and_scales(stepper.model)[0], "source": sources, **stepper.coords}
+    return xr.DataArray(values, coords, ("state", "source"), name)

@@ -1,0 +1,191 @@
+"""A linear model's modes, its fastest-growing patterns and its expected error, as maps."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fieldfit.data.region import Region
+from fieldfit.diagnostics.common import refusal, remembered, timed
+from fieldfit.diagnostics.stepper import Stepper
+from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
+from fieldfit.targets import region_shares, variable_columns
+
+# Rounding hides a mode that a cycle leaves this much weaker than the leading one.
+_RESOLVED = 1e-11
+
+
+def oscillation_patterns(model: Model, *, start: int = 1) -> xr.Dataset:
+    """The principal oscillation patterns; for a seasonal model, the Floquet modes.
+
+    A mode runs through real, -imaginary, -real and imaginary in one period. Its two maps are
+    orthogonal, the real one is the stronger, and their size is the mode's r.m.s. in the data.
+
+    Parameters
+    ----------
+    model
+        A linear model.
+    start
+        For a seasonal model, the month of the maps; or their step in the cycle, from 1.
+
+    Returns
+    -------
+    The data's variables on (mode, part, space), the least damped first, one mode for each
+    conjugate pair. Along `mode` lie the coordinates `period` (infinite if it doesn't oscillate),
+    `e_folding` (negative if it grows) and `growth_rate`, in the data's time, and `multiplier`:
+    the modulus of its eigenvalue, for one step or for a seasonal model's whole cycle.
+    """
+    stepper = Stepper(model, start)
+    stepper.require_memory()
+    rates, vectors = stepper.modes()
+    amplitudes = np.sqrt(np.mean(np.abs(_histories(stepper) @ np.linalg.pinv(vectors).T) ** 2, 0))
+    paired = np.iscomplex(vectors).any(axis=0)
+    resolved = (rates.real - rates[0].real) * stepper.cycle > np.log(_RESOLVED)
+    kept = resolved & (rates.imag >= 0)
+    rates, vectors = rates[kept], (vectors * amplitudes * (1 + paired))[:, kept]
+
+    # A cycle's multiplier leaves open how many whole turns the mode made on the way.
+    course = np.array(list(itertools.islice(stepper.products(vectors), stepper.cycle)))
+    course = course[:, : stepper.size] / np.abs(course).max(axis=1, keepdims=True).clip(1e-300)
+    course = course * np.exp(-1j * rates.imag * np.arange(stepper.cycle)[:, None, None])
+    turns = np.linalg.norm(np.fft.fft(course, axis=0), axis=1).argmax(axis=0)
+    frequency = rates.imag + 2 * np.pi * np.fft.fftfreq(stepper.cycle)[turns]
+
+    patterns = np.where(frequency < 0, vectors.conj(), vectors)[: stepper.size].T
+    patterns = patterns * np.exp(-0.5j * np.angle(np.sum(patterns**2, axis=1, keepdims=True)))
+    patterns *= _signs(model, patterns.real)
+    growth = rates.real / stepper.duration
+    with np.errstate(divide="ignore"):
+        coords = {
+            "mode": np.arange(1, len(rates) + 1),
+            "part": ["real", "imaginary"],
+            "period": timed(model, "mode", 2 * np.pi * stepper.duration / np.abs(frequency)),
+            "e_folding": timed(model, "mode", -1 / growth),
+            "growth_rate": timed(model, "mode", growth, "1/{}"),
+            "multiplier": ("mode", np.exp(rates.real * stepper.cycle)),
+        }
+    parts = np.stack([patterns.real, patterns.imag], axis=1)
+    return model.encoding.maps(parts, ("mode", "part"), coords | stepper.coords)
+
+
+def optimal_growth(
+    model: Model, leads: Any = None, *, target: str | Region | None = None, start: int = 1
+) -> xr.Dataset:
+    """The anomalies that grow most, and what they grow into.
+
+    Size is the area-weighted variance, in which each variable counts alike. A model with delays
+    starts with the past that, in the data, goes with the initial pattern.
+
+    Parameters
+    ----------
+    model
+        A linear model.
+    leads
+        In steps; by default 1 to 24.
+    target
+        Measure the final size by one variable, or by the mean over a region, alone.
+    start
+        For a seasonal model, the month of the initial pattern; or its step in the cycle, from 1.
+
+    Returns
+    -------
+    The data's variables on (lead, stage, space), for the stages "initial" and "final"; the initial
+    pattern is one standard deviation strong. The coordinate `growth` is the final squared size
+    over the greatest that an anomaly as large as the initial one has at once.
+    """
+    stepper = Stepper(model, start)
+    stepper.require_memory()
+    (steps, times), size = stepper.leads(leads), stepper.size
+    readout = _readout(model, target)
+    histories = _histories(stepper)
+    past = np.linalg.lstsq(histories[:, :size], histories[:, size:])[0].T
+    growth, patterns = [], []
+    products = stepper.products(np.vstack([np.eye(size), past]))
+    for step, product in zip(range(1, steps[-1] + 1), products, strict=False):
+        if step in steps:
+            _, gains, initial = np.linalg.svd(readout @ product[:size], full_matrices=False)
+            pair = np.stack([initial[0], product[:size] @ initial[0]])
+            sign = np.sign(readout @ pair[1]) if len(readout) == 1 else _signs(model, pair[1:])
+            growth.append(gains[0] ** 2)
+            patterns.append(pair * sign * np.std(model.samples.states[:, :size] @ initial[0]))
+    coords = {
+        "lead": timed(model, "lead", times),
+        "stage": ["initial", "final"],
+        "growth": ("lead", growth),
+    }
+    return model.encoding.maps(np.array(patterns), ("lead", "stage"), coords | stepper.coords)
+
+
+def expected_error(model: Model, leads: Any = None, *, start: int = 1) -> xr.Dataset:
+    """The r.m.s. error that forecasts would have if the model were exactly right.
+
+    It counts the noise since the start, and all the variance outside the model's modes.
+
+    Parameters
+    ----------
+    model
+        A linear model.
+    leads
+        In steps; by default 1 to 24.
+    start
+        For a seasonal model, the month that forecasts start from; or its step in the cycle.
+
+    Returns
+    -------
+    The data's variables on (lead, space). The coordinate `relative_error` is the whole field's
+    error over climatology's, and `relative_error_in_modes` is the same within the model's states.
+    """
+    stepper, basis = Stepper(model, start), model.encoding.basis
+    (steps, times), size = stepper.leads(leads), stepper.size
+    maps = basis.maps[:size]
+    outside = basis.variances[size:] @ basis.maps[size:] ** 2 + basis.remainder**2
+    covariance, errors, totals = np.zeros((stepper.width, stepper.width)), [], []
+    for step in range(steps[-1]):
+        covariance = stepper.matrix(step) @ covariance @ stepper.matrix(step).T
+        covariance[:size, :size] += stepper.kicks(step)
+        if step + 1 in steps:
+            inside = np.sum(maps * (covariance[:size, :size] @ maps), axis=0)
+            errors.append(np.sqrt(inside.clip(0) + outside))
+            totals.append(np.trace(covariance[:size, :size]))
+    held, lost = basis.variances[:size].sum(), basis.variances[size:].sum() + basis.lost_variance
+    coords = {
+        "lead": timed(model, "lead", times),
+        "relative_error": ("lead", np.sqrt((np.array(totals) + lost) / (held + lost))),
+        "relative_error_in_modes": ("lead", np.sqrt(np.array(totals) / held)),
+    }
+    return model.encoding.layout.label(np.array(errors), ["lead"], coords | stepper.coords)
+
+
+def _histories(stepper: Stepper) -> Array:
+    """The training states with their delays (rows, width), at the stepper's time of year."""
+    samples = stepper.model.samples
+    rows = samples.rows(stepper.dynamics.window - 1)
+    if stepper.cycle > 1:
+        distance = np.abs((samples.phase[rows] - stepper.phase + 0.5) % 1 - 0.5)
+        rows = rows[distance <= distance.min() + 1 / 25]
+    return remembered(stepper.dynamics, samples, rows)[:, : stepper.width]
+
+
+def _signs(model: Model, states: Array) -> Array:
+    """Shape (patterns, 1): the signs that make each pattern's weighted extreme positive."""
+    basis = model.encoding.basis
+    maps = np.nan_to_num(basis.decode(states)) * basis.weights
+    return np.where(maps.max(axis=1) >= -maps.min(axis=1), 1.0, -1.0)[:, None]
+
+
+def _readout(model: Model, target: str | Region | None) -> Array:
+    """Shape (components, size), of norm 1: from states to what is measured."""
+    encoding, size = model.encoding, model.dynamics.size
+    if target is None:
+        return np.eye(size)
+    maps = np.nan_to_num(encoding.basis.maps[:size])
+    if isinstance(target, Region):
+        readout = (maps @ region_shares(target, encoding))[None]
+    else:
+        columns = variable_columns(target, encoding.layout)
+        readout = np.linalg.qr((maps * encoding.basis.weights)[:, columns].T, mode="r")
+    if not readout.any():
+        raise refusal(model, f"holds no variation of {target!r}", "Name another target")
+    return readout / np.linalg.norm(readout, 2)
