@@ -7,7 +7,7 @@ import numpy as np
 
 from fieldfit import progress
 from fieldfit.errors import DataError, DivergenceError
-from fieldfit.methods.interface import Candidate, Dynamics, Method
+from fieldfit.methods.interface import Candidate, Complexity, Dynamics, Method
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.stability import check_long_run
 from fieldfit.numerics.arrays import Array
@@ -19,8 +19,11 @@ from fieldfit.targets import Target
 # A more complex class must gain this many standard errors, and this share of the error.
 _STANDARD_ERRORS = 1.5
 _LEAST_GAIN = 0.01
+# Within a class, the candidate offered first wins unless another gains this share.
+_TIE = 0.002
 # Errors below this share of the data's size are rounding, and tie.
 _EXACT = 1e-7
+_SHOWN = Complexity.LINEAR, Complexity.LINEAR_WITH_MEMORY, 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Choice:
 @dataclass(eq=False)
 class _Entry:
     candidate: Candidate
+    number: int
     fitted: list[Dynamics] = field(default_factory=list)
     score: Score | None = None
     failure: DataError | DivergenceError | None = None
@@ -93,7 +97,7 @@ class _Contest:
         return min(map(self.judge, self.entries), default=np.inf)
 
     def enter(self, candidate: Candidate) -> None:
-        self.entries.append(_Entry(candidate))
+        self.entries.append(_Entry(candidate, len(self.entries)))
 
     def score(self, candidate: Candidate) -> float:
         self.enter(candidate)
@@ -137,18 +141,21 @@ def select(
             winner.score.by_lead,
             held_out.persistence.by_lead,
             held_out.climatology.by_lead,
-            calibrate(held_out, winner.fitted),
+            calibrate(held_out, winner.fitted, winner.score),
         )
     return winner.candidate, dynamics, choice
 
 
 def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, str]:
-    """The best of the simplest class that the very best doesn't clearly beat, if it holds up."""
+    """The best of the simplest class that no other clearly beats, if it holds up."""
     while standing := [entry for entry in ranked if entry.failure is None]:
         best = standing[0]
         leaders = {entry.candidate.complexity: entry for entry in reversed(standing)}
-        winner = next(
-            leaders[kind] for kind in sorted(leaders) if not _clearly_beats(best, leaders[kind])
+        kind = next(k for k in sorted(leaders) if _holds_out(leaders[k], leaders, samples))
+        tied = (1 + _TIE) * leaders[kind].value + _EXACT
+        winner = min(
+            (e for e in standing if e.candidate.complexity == kind and e.value <= tied),
+            key=lambda entry: entry.number,
         )
         progress.advance("Fitting the winner")
         try:
@@ -162,14 +169,25 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
     raise DataError(f"No candidate held up. {first.candidate.settings}: {first.failure}")
 
 
-def _clearly_beats(best: _Entry, simpler: _Entry) -> bool:
+def _holds_out(entry: _Entry, leaders: dict[Complexity, _Entry], samples: Samples) -> bool:
+    """Whether the best of no other class clearly beats the best of this one."""
+    for kind, rival in leaders.items():
+        # Without inputs, delays and seasons are offered against a plain linear model only once
+        # the one-step evidence has shown them to be real, which is the far sharper test.
+        shown = (entry.candidate.complexity, kind, samples.input_count) == _SHOWN
+        if _clearly_beats(rival, entry, 0.0 if shown else _STANDARD_ERRORS):
+            return False
+    return True
+
+
+def _clearly_beats(best: _Entry, simpler: _Entry, standard_errors: float) -> bool:
     assert best.score is not None and simpler.score is not None
     if simpler.value - best.value <= _LEAST_GAIN * simpler.value + _EXACT:
         return False
     # Relative gains, so that the part of time with the largest errors doesn't decide alone.
     ours, theirs = best.score.by_part, simpler.score.by_part
     gains = (theirs - ours) / (theirs + ours + _EXACT)
-    return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)))
+    return bool(gains.mean() > standard_errors * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:

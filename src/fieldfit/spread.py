@@ -12,15 +12,16 @@ from fieldfit.numerics.ensemble import Noise, run_ensemble
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.iterate import iterator
 from fieldfit.numerics.terms import monomials
-from fieldfit.scoring import HeldOut
+from fieldfit.scoring import HeldOut, Score
 
 _MEMBERS = 24
 _STEPS_A_FOLD = 1500
 # Widening stops at this many times the states' variance in the data.
 _WIDEST = 1.5
+_FEWEST = 10
 
 
-def calibrate(held_out: HeldOut, fitted: Sequence[Dynamics]) -> Array:
+def calibrate(held_out: HeldOut, fitted: Sequence[Dynamics], score: Score) -> Array:
     """Shape (leads,): held-out error over spread, for dynamics each fitted without their fold."""
     size, target = fitted[0].size, held_out.target
     discarded = np.mean(held_out.samples.states[:, size:] ** 2, axis=0)
@@ -45,7 +46,21 @@ def calibrate(held_out: HeldOut, fitted: Sequence[Dynamics]) -> Array:
     low, high = lead - lead // 3, np.minimum(lead + lead // 2 + 1, leads)
     errors, spreads = (np.append(0, np.cumsum(part)) for part in (errors, spreads))
     errors, spreads = errors[high] - errors[low], spreads[high] - spreads[low]
-    return np.sqrt(np.divide(errors, spreads, out=np.ones(leads), where=spreads > 0).clip(0.01))
+    ratio = np.divide(errors, spreads, out=np.ones(leads), where=spreads > 0).clip(0.01)
+    return np.sqrt(ratio * _unseen(held_out.samples, score))
+
+
+def _unseen(samples: Samples, score: Score) -> float:
+    """How much more variance new errors need than held-out ones show.
+
+    The held-out blocks helped to set the mean and the season, and their errors' variance is
+    itself an estimate, as in Student's t. How much it varies in time gives its degrees of freedom.
+    """
+    squares = score.by_part**2
+    freedom = max(2 * len(squares) * squares.mean() ** 2 / (squares.var() + 1e-300), _FEWEST)
+    cycles = len(samples) / (samples.period or 1)
+    means = max(min(freedom, cycles) if (samples.period or 0) <= 24 else freedom, _FEWEST)
+    return float((1 + 2 / (means - 1)) * (1 + 2 / (freedom - 2)))
 
 
 def with_discarded_modes(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fieldfit.methods.autoregressive_ridge import evidence_ridges
+from fieldfit.methods.autoregressive_ridge import Shrinkage, most_probable
 from fieldfit.methods.delay_map import DelayMap, harmonic_values, map_symbols, map_variables
 from fieldfit.methods.interface import Symbol, check_terms
 from fieldfit.methods.samples import Samples
@@ -26,7 +26,10 @@ _VALUES_AT_ONCE = 10_000_000
 # Beyond this many operations, a ridge for each equation costs more than it can be worth.
 _MOST_RIDGE_WORK = 2e11
 _SEASONS = 12
-_WINDOWS = (30, 300)
+_WINDOWS = (20, 100)
+_WINDOW_SAMPLES = 8000
+# Neighbouring errors of a free run are alike: this many count as one.
+_ERRORS_ALIKE = 10
 
 
 class Structure(NamedTuple):
@@ -48,7 +51,7 @@ class Design:
         self.samples, self.shape, self.within = samples.leading(shape.size), shape, within
         self.lags = shape.memory, shape.memory if samples.input_count else 0, shape.harmonics
         self.symbols = map_symbols(shape.size, samples.input_count, *self.lags)
-        self._ridges: dict[int | None, tuple[Array, Array]] = {}
+        self._ridges: dict[int | None, Shrinkage] = {}
 
     @cached_property
     def terms(self) -> Terms:
@@ -103,39 +106,47 @@ class Design:
         gram = np.sum([part(rows).gram for rows in chunks], axis=0)
         return Moments(gram, len(rows), len(self.terms), factorise)
 
-    def moments(self, held_out: int | None) -> Moments:
-        """Without one block, or with None of all samples."""
-        if held_out is None:
-            return self._whole
+    def _moments(self, held_out: int | None) -> Moments:
+        """For comparisons: without one block, or with None of all blocks."""
         if self.within is None:
             return self._folds.without(held_out)
         column = {name: position for position, name in enumerate(self.within.names)}
         columns = [column[name] for name in self.names]
-        return self.within.moments(held_out).take(columns, range(self.shape.size))
+        return self.within._moments(held_out).take(columns, range(self.shape.size))
+
+    def evidence_for(self, shape: Structure, degree: int | None = None) -> float:
+        """The log probability of the states one step ahead, given the terms of a part of this
+        design, or only those up to a degree."""
+        part = Design(self.samples, shape, self)
+        if degree is not None:
+            part.terms = tuple(term for term in part.terms if len(term) <= degree)
+        return part._shrinkage(part._moments(None)).evidence
 
     def fit(self, held_out: int | None, ridge: float, sparse: bool, refined: bool) -> DelayMap:
         """The map, from all blocks but one."""
         self.samples.rows(self.shape.memory, least=5 if ridge or sparse else len(self.terms) + 1)
-        moments, origin = self.moments(held_out), np.zeros(len(self.symbols))
+        moments = self._whole if held_out is None else self._moments(held_out)
+        origin = np.zeros(len(self.symbols))
         stiffness: Array | float = 1e-2
         if sparse:
             image = self._sparse(moments)
         elif ridge and self.shape.size * moments.width**3 <= _MOST_RIDGE_WORK:
             if held_out not in self._ridges:
                 self._ridges[held_out] = self._shrinkage(moments)
-            prior, ridges = self._ridges[held_out]
+            prior, ridges, _ = self._ridges[held_out]
             rows = [
                 solve(moments.take(range(moments.width), [i]), ridge * ridges[i], prior[[i]])
                 for i in range(len(prior))
             ]
             image = Expansion(self.terms, np.concatenate(rows), origin)
             noise = np.diag(moments.residual_covariance(image.coefficients)).clip(1e-30)
-            stiffness = ridge * ridges / noise[:, None] / len(prior)
+            stiffness = _ERRORS_ALIKE * ridge * ridges / noise[:, None] / len(prior)
         else:
             shared = ridge * moments.power * moments.width / moments.count
             image = Expansion(self.terms, solve(moments, shared, self._prior(moments)), origin)
         if refined:
-            image = refine(image, self._series(held_out), _WINDOWS, ridge=stiffness, work=2e9)
+            series = self._series(held_out)
+            image = refine(image, series, _WINDOWS, ridge=stiffness, fit_starts=False, work=2e9)
         return DelayMap(image, self._noise(image, held_out), *self.lags)
 
     def _prior(self, moments: Moments) -> Array:
@@ -146,8 +157,7 @@ class Design:
         prior[own, 1 + own] = (moments.gram[1 + own, width + own] / power).clip(-1, 1)
         return prior
 
-    def _shrinkage(self, moments: Moments) -> tuple[Array, Array]:
-        """The prior, and the ridges that pull toward it."""
+    def _shrinkage(self, moments: Moments) -> Shrinkage:
         prior, (kind, source, lag) = self._prior(moments), self._groups
         size, equation = len(prior), np.arange(len(prior))[:, None]
         # A state that changes little in a step needs large coefficients to matter.
@@ -158,7 +168,7 @@ class Design:
         # Two variables are coupled or not, at all delays and seasons, and in both directions.
         pair = np.maximum(source, equation) * size + np.minimum(source, equation)
         groupings = [(2 * kind + (source == equation), 1e-3), (pair, 2.0)]
-        return prior, evidence_ridges(moments, prior, scales, groupings)
+        return most_probable(moments, prior, scales, groupings)
 
     @cached_property
     def _groups(self) -> Array:
@@ -204,10 +214,17 @@ class Design:
         return Expansion(tuple(itertools.compress(self.terms, used)), coefficients[:, used], origin)
 
     def _series(self, held_out: int | None) -> Series:
-        samples, memory = self.samples, self.shape.memory
-        forcing = map_variables(samples, np.arange(len(samples)), 0, *self.lags[1:])
-        usable = (samples.age >= memory) & (samples.block != held_out)
-        return Series(samples.states, forcing, usable, memory)
+        """Copies of the record, each cut into windows at other places.
+
+        With few windows, a refined map learns the noise in just those starts.
+        """
+        samples, memory, length = self.samples, self.shape.memory, _WINDOWS[-1] + 1
+        copies = int(np.clip(_WINDOW_SAMPLES // len(samples), 1, 8))
+        copy, rows = np.divmod(np.arange(copies * len(samples)), len(samples))
+        usable = ((samples.age >= memory) & (samples.block != held_out))[rows]
+        usable &= (rows + copy * length // copies) % length > 0
+        forcing = map_variables(samples, rows, 0, *self.lags[1:])
+        return Series(samples.states[rows], forcing, usable, memory)
 
     def _noise(self, image: Expansion, held_out: int | None) -> Noise:
         """The residuals' covariance; with harmonics, each state's variance follows the season."""

@@ -1,6 +1,7 @@
 """A ridge for each group of coefficients, as strong as the data's evidence asks."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -16,10 +17,21 @@ _LEAST_RIDGE = 1e-12
 _MOST_WORK = 2e10
 
 
-def evidence_ridges(
+class Shrinkage(NamedTuple):
+    """What to shrink toward and how hard, both (targets, terms).
+
+    `evidence` is the log probability of the targets, up to a constant.
+    """
+
+    prior: Array
+    ridges: Array
+    evidence: float
+
+
+def most_probable(
     moments: Moments, prior: Array, scales: Array, groupings: Sequence[tuple[Array, float]]
-) -> Array:
-    """The ridges (targets, terms) under which the data are most probable, by MacKay's updates.
+) -> Shrinkage:
+    """The ridges under which the data are most probable, by MacKay's updates.
 
     Each coefficient is taken to be Gaussian about its prior. Its variance, over that of its
     equation's noise, is its term's scale times a factor for each group that it belongs to.
@@ -45,7 +57,7 @@ def evidence_ridges(
     factors = [np.ones(group.max() + 1) for group, _ in groupings]
 
     for _ in range(int(np.clip(_MOST_WORK / len(prior) / width**3, 2, _ITERATIONS))):
-        change, doubt = _posterior(gram, cross, variance)
+        change, doubt, volume = _posterior(gram, cross, variance)
         noise = np.maximum(squares - np.sum(change * cross, axis=1), 1e-14 * squares) / count
         # How large each coefficient is, beside its prior variance, and how far the data fix it.
         size, fixed = change**2 / noise[:, None] / variance, (1 - doubt / variance).clip(0)
@@ -58,17 +70,19 @@ def evidence_ridges(
         variance = np.minimum(variance, widest)
         if np.abs(np.log(variance / before)).max() < 0.05:
             break
-    return 1 / (variance * count)
+    return Shrinkage(prior, 1 / (variance * count), -np.sum(count * np.log(noise) + volume) / 2)
 
 
-def _posterior(gram: Array, cross: Array, variance: Array) -> tuple[Array, Array]:
-    """Each coefficient's change from its prior, and its variance over that of the noise."""
-    change, doubt = np.zeros_like(cross), variance.copy()
+def _posterior(gram: Array, cross: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """Each coefficient's change from its prior and its variance over that of the noise, and for
+    each equation the log of how much the data narrow the coefficients' covariance."""
+    change, doubt, volume = np.zeros_like(cross), variance.copy(), np.zeros(len(cross))
     for row, prior_variance in enumerate(variance):
         normal = gram + np.diag(1 / prior_variance)
         factor, failed = scipy.linalg.lapack.dpotrf(normal.T, overwrite_a=True)
         if not failed:
+            volume[row] = np.log(np.diag(factor) ** 2 * prior_variance).sum()
             inverse = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
             change[row] = inverse @ (cross[row] @ inverse)
             doubt[row] = np.einsum("ij,ij->i", inverse, inverse)
-    return change, doubt
+    return change, doubt, volume
