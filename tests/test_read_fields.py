@@ -174,6 +174,21 @@ def test_matlab_cells_are_runs(tmp_path):
     assert Clock.of(runs[1].time).step == 0.033
 
 
+def test_matlab_struct_arrays_and_new_cells_are_runs(tmp_path):
+    time, values = np.arange(20) * 0.5, noise(2, 20)
+    structs = np.array([(time, row, "text") for row in values], [(key, "O") for key in "tyn"])
+    scipy.io.savemat(tmp_path / "a.mat", {"shots": structs})
+    with h5py.File(tmp_path / "b.mat", "w", userblock_size=512) as file:
+        file.update({"t": time[None], "#refs#/a": values[:1], "#refs#/b": values[1:]})
+        file["y"] = np.array([[file["#refs#/a"].ref, file["#refs#/b"].ref]], h5py.ref_dtype)
+    with (tmp_path / "b.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    for name in "ab":
+        data = read(tmp_path / f"{name}.mat")
+        np.testing.assert_equal(data.y.values, values.T)
+        np.testing.assert_equal(data.time.values, time)
+
+
 def test_an_unknown_time_axis_is_asked_for(tmp_path):
     scipy.io.savemat(tmp_path / "a.mat", {"u": noise(70, 80)})
     with pytest.raises(DataError, match="--time -1"):

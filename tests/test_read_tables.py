@@ -54,6 +54,7 @@ SAME = {
     "group names": ",Sensors,Sensors\n" + CLEAN,
     "units row": "time,a,b\ns,K,l/min\n" + BODY,
     "units in names": "time (s),a [K],b (l/min)\n" + BODY,
+    "units in wide brackets": "time,a \uff08K\uff09,b\n" + BODY,
     "units between spaces": "time (s) a [K] b (l/min)\n" + BODY.replace(",", " "),
     "units after slashes": "timestamp/s,a/K,b/V\n" + BODY,
     "empty rows": CLEAN.replace("\n1,", "\n\n,,\n1,") + ",,\n\n",
@@ -92,6 +93,7 @@ def test_encodings_and_units(table, encoding):
 def test_no_header(table):
     data = table(BODY)
     assert (data.time.values.tolist(), data.x0.values.tolist()) == (TIME, A)
+    assert table("\n".join(ROWS[:3])).x0.values.tolist() == A[:3]
     assert table(BODY, time="none").x0.values.tolist() == TIME
 
 
@@ -156,6 +158,7 @@ def test_missing_values(table, cell, row):
 
 def test_codes_among_real_values_stay(table):
     assert table(CLEAN.replace("980.5", "999.9")).b[2] == 999.9
+    assert table("time,p\n0,1001.5\n1,1002\n2,999.9\n").p[2] == 999.9
     assert table(CLEAN.replace("3.0", "-9999"), missing="none").a[2] == -9999
     assert np.isnan(table(CLEAN, missing=[3]).a[2])
     assert np.isnan(table(CLEAN.replace("3.0", "OVER"), missing=["OVER"]).a[2])
@@ -169,6 +172,7 @@ def test_codes_among_real_values_stay(table):
         (CLEAN.replace(",", " ").replace(" 7.75", ""), "Row 5 has 2 values"),
         ('time,a\n0,"1,234"\n1,"2,345"\n', "decimal="),
         ("time,0,1,2\na,1.5,2,3\nb,2.5,3,1\n", "Transpose"),
+        (ROWS[1], "--time 0"),
         ("time,a,b\n", "no row of numbers"),
         ("", "empty"),
         (series(["2021-02-27", "2021-02-28", "2021-02-30"]), "'2021-02-30' in column date, row 4"),

@@ -34,7 +34,7 @@ _VALUE_AND_UNIT = re.compile(r"(.*\d)\s*(%|°[CF]?|(?<=\s)[^\d\s]+)")
 
 def split_unit(label: str, slash: bool = True) -> tuple[str, str]:
     """The name and unit in "flow (m/s)", "flow [m/s]" or "voltage/V"."""
-    if match := _NAME_AND_UNIT.fullmatch(label):
+    if match := _NAME_AND_UNIT.fullmatch(label.replace("\uff08", "(").replace("\uff09", ")")):
         return match[1], (match[2] or match[3] or "").strip()
     name, _, unit = label.partition("/") if slash else (label, "", "")
     return (name.strip(), unit.strip()) if name and unit else (label, "")

@@ -271,14 +271,15 @@ def even_step(numbers: np.ndarray, tolerance: float = TOLERANCE) -> float | None
 
 def is_ramp(values: np.ndarray, uneven: bool = False) -> bool:
     """Whether a series rises as time does: evenly, or if `uneven`, as a logger's clock may."""
-    if values.ndim != 1 or values.dtype.kind not in "iuf" or len(values) < 5:
+    if values.ndim != 1 or values.dtype.kind not in "iuf" or len(values) < 3:
         return False
     gaps = np.diff(values.astype(float))
     if not (gaps > 0).all() or np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.25) < 0.8:
         return False
     # Jitter changes the gaps at random, where a smooth trend would change them slowly.
     jitters = len(gaps) > 9 and np.mean(np.diff(np.sign(np.diff(gaps))) != 0) > 0.25
-    return bool(uneven and jitters) or even_step(values.astype(float)) is not None
+    tolerance = TOLERANCE if len(values) > 4 else 1e-6
+    return bool(uneven and jitters) or even_step(values.astype(float), tolerance) is not None
 
 
 def monthly(micros: np.ndarray, calendar: str | None) -> np.ndarray | None:

@@ -62,7 +62,7 @@ class Shape:
         if self.width < 2 or rows[0] != [str(j) for j in range(self.width)]:
             return False
         firsts = [row[0] for row in rows[:6] if row]
-        return not is_ramp(pd.to_numeric(firsts, errors="coerce")) and len(rows) > 5
+        return not is_ramp(pd.to_numeric(firsts, errors="coerce")) and len(rows) > 3
 
     def _starts(self, rows: list[Row], i: int) -> bool:
         """Whether a row is surely data, and not a date or a number above the header."""

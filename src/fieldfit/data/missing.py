@@ -60,7 +60,10 @@ def _codes_in(values: np.ndarray) -> list[float]:
     margin = np.select([codes < -99, codes < 0, codes < 999.5], [0.1, 1, 3], 0.5)
     low, high = float(rest.min()), float(rest.max())
     spread = high - low or np.where(codes > 0, 999, 0)
-    missing = np.maximum(low - codes, codes - high) > margin * spread
+    distance = np.maximum(low - codes, codes - high)
+    missing = distance > np.maximum(
+        margin * spread, np.where(codes > 0, codes / 10, 0).clip(max=1e3)
+    )
     if (~missing & (codes < -99) & (counts > 2)).any():
         missing |= (codes < -99) & (counts > 2 * np.unique(rest, return_counts=True)[1].max())
     return codes[missing].tolist()

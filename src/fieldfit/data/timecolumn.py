@@ -82,6 +82,11 @@ def rising_first_column(frame: pd.DataFrame, unnamed: list[str], options: Option
     numeric = [key for key in frame if frame[key].dtype.kind in "iuf"]
     if len(numeric) < 2 or re.fullmatch(r"(?i)u\d*|input.*", numeric[0]):
         return None
+    if len(frame) < 3 and numeric[0] in unnamed:
+        raise DataError(
+            "The table has no header, and too few rows to tell whether its first column is time. "
+            f"Pass {option('time', 0)} or {option('time', 'none')}."
+        )
     if not is_ramp(cells.values(frame[numeric[0]]), uneven=numeric[0] in unnamed):
         return None
     options.notes.append(
