@@ -1,6 +1,5 @@
 """Least squares for a Volterra series, past each run's unknown starting state and offset."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,14 @@ import numpy as np
 from fieldfit.errors import DataError
 from fieldfit.methods.interface import check_terms
 from fieldfit.methods.samples import Samples
-from fieldfit.methods.volterra_series import RECENT, WINDOW, Segment, VolterraSeries, segments
+from fieldfit.methods.volterra_series import (
+    RECENT,
+    WINDOW,
+    Segment,
+    VolterraSeries,
+    inputs_before,
+    segments,
+)
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
 from fieldfit.numerics.expansion import Expansion
@@ -65,6 +71,12 @@ class Experiment:
         return self.samples.zero[self.samples.size :]
 
     @cached_property
+    def backcasts(self) -> list[Array]:
+        """For each segment, a guess at the inputs that came before it."""
+        steps = 2 * self.length
+        return [inputs_before("unknown", self.rest, part.inputs, steps) for part in self.segments]
+
+    @cached_property
     def length(self) -> int:
         """The number of steps in a typical segment."""
         lengths = np.sort([len(segment.inputs) for segment in self.segments])
@@ -108,15 +120,31 @@ class Experiment:
 
 
 class _Piece(NamedTuple):
-    """The rows of one segment in one block, and an orthonormal basis of what they can't tell."""
+    """One segment's rows, and an orthonormal basis of the transients and offsets they may hold."""
 
-    block: int
     rows: Array
+    block: Array
     vectors: Array
     nuisance: Array
 
-    def cleared(self, values: Array) -> Array:
-        return values - (1 - _KEPT) * self.nuisance @ (self.nuisance.T @ values)
+
+def _cleared(moments: Moments, kept: int) -> Moments:
+    """The moments of the first `kept` columns, less what the other columns explain."""
+    if kept == len(moments.gram):
+        return moments
+    squares, axes = np.linalg.eigh(moments.gram[kept:, kept:])
+    whitening = axes[:, squares > 1e-4] / np.sqrt(squares[squares > 1e-4])
+    shared = whitening.T @ moments.gram[kept:, :kept]
+
+    def factorise() -> Array:
+        return _without(moments.root[:, :kept], moments.root[:, kept:] @ whitening)
+
+    gram = moments.gram[:kept, :kept] - (1 - _KEPT**2) * shared.T @ shared
+    return Moments(gram, moments.count, moments.width, factorise)
+
+
+def _without(values: Array, basis: Array) -> Array:
+    return values - basis @ ((1 - _KEPT) * (basis.T @ values))
 
 
 class Regression:
@@ -127,60 +155,54 @@ class Regression:
     ) -> None:
         self.experiment, self.structure, self.mask = experiment, structure, mask
         self.terms = experiment.terms(structure)
-        self._pieces = [piece for segment in experiment.segments for piece in self._cut(segment)]
+        pieces = map(self._piece, range(len(experiment.segments)))
+        self._pieces = [piece for piece in pieces if len(piece.rows)]
         self._sums: dict[int | None, Moments] = {}
 
-    def _cut(self, segment: Segment) -> list[_Piece]:
-        (bank, sizes, initial, offset), (rows, steps, inputs) = self.structure, segment
-        level = self.experiment.rest if initial == "rest" else inputs[0]
+    def _piece(self, number: int) -> _Piece:
+        experiment, (bank, sizes, initial, offset) = self.experiment, self.structure
+        rows, steps, inputs = experiment.segments[number]
         used = np.ones(len(steps), bool) if self.mask is None else self.mask[rows].copy()
         if initial == "unknown":
-            level = inputs[: bank.settling(0.3) + 1].mean(axis=0)
+            past = experiment.backcasts[number][-bank.settling(1e-2) - 1 :]
             # Only the linear part of a transient is cleared, so higher orders skip its beginning.
-            skipped = min(bank.settling(1e-3), len(inputs) // 10, WINDOW) * (len(sizes) > 1)
-            if self.mask is not None:
-                # Residuals can be compared only if the rows don't depend on the poles.
-                skipped = min(len(inputs) // 10, WINDOW) * (len(sizes) > 1)
-            used &= steps >= skipped
-        vectors, block = bank.after(level, inputs), self.experiment.samples.block[rows]
-        pieces = []
-        for number in range(block[0], block[-1] + 1):
-            some = np.flatnonzero(used & (block == number))
-            if not some.size:
-                continue
-            at, nuisance = steps[some], np.ones((len(some), int(offset)))
-            if initial == "unknown" and at[0] < bank.settling(1e-3):
-                impulse = bank.impulse
-                nuisance = np.hstack([nuisance, impulse[at.clip(max=len(impulse) - 1)]])
-            if nuisance.size:
-                basis, strengths, _ = np.linalg.svd(nuisance, full_matrices=False)
-                nuisance = basis[:, strengths > 1e-3]
-            pieces.append(_Piece(number, rows.start + some, vectors[at], nuisance))
-        return pieces
-
-    def _moments(self, piece: _Piece) -> Moments:
-        states = self.experiment.samples.states[piece.rows]
-        whole = Moments.of(self.terms, piece.vectors, np.hstack([states, piece.nuisance]))
-        if not piece.nuisance.size:
-            return whole
-        kept = whole.width + states.shape[1]
-        shared = whole.gram[kept:, :kept]
-
-        def factorise() -> Array:
-            return piece._replace(nuisance=whole.root[:, kept:]).cleared(whole.root[:, :kept])
-
-        gram = whole.gram[:kept, :kept] - (1 - _KEPT**2) * shared.T @ shared
-        return Moments(gram, whole.count, whole.width, factorise)
+            skipped = min(len(inputs) // 10, WINDOW) * (len(sizes) > 1)
+            if self.mask is None:  # Residuals, to be compared, need the same rows for all poles.
+                skipped = min(skipped, bank.settling(1e-3))
+            used &= steps >= max(skipped, bank.line - 1)
+        else:
+            past = inputs_before(initial, experiment.rest, inputs, 1)
+        at, block = steps[used], experiment.samples.block[rows][used]
+        # An offset for each block lets a long run drift.
+        nuisance = (block[:, None] == np.unique(block if offset else [])).astype(float)
+        if initial == "unknown":
+            impulse = bank.impulse
+            nuisance = np.hstack([nuisance, impulse[at.clip(max=len(impulse) - 1)]])
+        if nuisance.size:
+            squares, axes = np.linalg.eigh(nuisance.T @ nuisance)
+            nuisance = nuisance @ (axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6]))
+        vectors = bank.after(past, inputs)[at]
+        return _Piece(rows.start + np.flatnonzero(used), block, vectors, nuisance)
 
     @cached_property
-    def _by_block(self) -> dict[int, Moments]:
-        groups = itertools.groupby(self._pieces, lambda piece: piece.block)
-        return {block: Moments.merged([*map(self._moments, group)]) for block, group in groups}
+    def _parts(self) -> list[dict[int, Moments]]:
+        """The moments of each piece in each block, with its nuisance among the targets."""
+        found = []
+        for rows, block, vectors, nuisance in self._pieces:
+            targets = np.hstack([self.experiment.samples.states[rows], nuisance])
+            numbers, edges = np.unique(block, return_index=True)
+            parts = zip(
+                numbers, np.split(vectors, edges[1:]), np.split(targets, edges[1:]), strict=True
+            )
+            found.append({number: Moments.of(self.terms, *part) for number, *part in parts})
+        return found
 
     def moments(self, held_out: int | None) -> Moments:
         """Of all blocks but one, or with None of all."""
         if held_out not in self._sums:
-            parts = [part for block, part in self._by_block.items() if block != held_out]
+            kept = len(self.terms) + self.experiment.samples.size
+            groups = ([part for b, part in piece.items() if b != held_out] for piece in self._parts)
+            parts = [_cleared(Moments.merged(group), kept) for group in groups if group]
             count = sum(part.count for part in parts)
             if count <= len(self.terms):
                 raise DataError(
@@ -194,8 +216,8 @@ class Regression:
         """Shape (rows, states): what a fit leaves. Quicker than `fit` for few rows and terms."""
         states = self.experiment.samples.states
         parts = [
-            piece.cleared(np.hstack([term_values(self.terms, piece.vectors), states[piece.rows]]))
-            for piece in self._pieces
+            _without(np.hstack([term_values(self.terms, vectors), states[rows]]), nuisance)
+            for rows, _, vectors, nuisance in self._pieces
         ]
         matrix, width = np.concatenate(parts), len(self.terms)
         moments = Moments.from_root(matrix, len(matrix), width)
@@ -207,7 +229,7 @@ class Regression:
         return np.array([0.0, *ridge])[orders] * power[orders]
 
     def guide(self, ridge: tuple[float, ...]) -> float:
-        """Generalised cross-validation's guess at the error, for a series that is not a candidate."""
+        """Generalised cross-validation's error, for a series that is no candidate."""
         moments = self.moments(None)
         left = moments.residual_covariance(solve(moments, self._penalty(moments, ridge)))
         return float(np.sqrt(abs(np.trace(left))) / (1 - moments.width / moments.count))
@@ -221,16 +243,20 @@ class Regression:
         )
 
         states = self.experiment.samples.states[:, :size]
-        pieces = [piece for piece in self._pieces if piece.block != held_out]
+        # A fold's noise is judged from the first rows, which also hold the transient.
+        most = None if held_out is None else max(_NOISE_ROWS // len(self._pieces), 200)
         errors, offsets, filters = [], [], []
-        for piece in pieces:
-            # The first rows hold the transient, and are enough to show the noise.
-            most = max(_NOISE_ROWS // len(pieces), 50) if len(piece.rows) > 2000 else None
-            left = states[piece.rows[:most]] - series(piece.vectors[:most])
-            offsets.append(left.mean(axis=0))
-            nuisance = piece.nuisance[:most]
-            errors.append(left - nuisance @ np.linalg.lstsq(nuisance, left)[0])
-            filters.append(piece.vectors[:: 1 + len(piece.rows) // 500, bank.direct :])
+        for rows, block, vectors, nuisance in self._pieces:
+            some = np.flatnonzero(block != held_out)
+            if some.size:
+                filters.append(vectors[some[:: 1 + len(some) // 500], bank.direct :])
+                some = some[:most]
+                left = states[rows[some]] - series(vectors[some])
+                offsets.append(left.mean(axis=0))
+                shapes = nuisance[some]
+                errors.append(
+                    left - shapes @ np.linalg.lstsq(shapes.T @ shapes, shapes.T @ left, 1e-8)[0]
+                )
         squares, axes = np.linalg.eigh(_mean_square(np.concatenate(filters)))
         dynamics = VolterraSeries(
             bank,

@@ -20,6 +20,8 @@ _MOST_FILTERS = 10
 _MOST_TERMS = 900
 # The multiplications that one candidate's moments may take.
 _EFFORT = 1e10
+# And the numbers that they may hold, over all segments.
+_STORED = 2e7
 # A change must gain this share of the error to be followed up, and a further order this share.
 _GAIN, _ORDER_GAIN = 0.02, 0.15
 # Higher orders aren't tried beyond one whose error is this many times that of other methods.
@@ -98,9 +100,9 @@ class Search:
             elif order == 1 and supported > 2:
                 raised = self._raised(raised)
                 best = self._better(best, [raised])
-            if not given.order and self._score(best) > (1 - _ORDER_GAIN) * before:
-                if order > 1 or len(best.sizes) != 2:
-                    break
+            slight = self._score(best) > (1 - _ORDER_GAIN) * before
+            if slight and not given.order and (order > 1 or len(best.sizes) != 2):
+                break
         self._walk(best, [best._replace(modes=count) for count in self.counts])
 
     def _first(self) -> _Trial:
@@ -133,8 +135,12 @@ class Search:
     def _first_poles(self, trial: _Trial) -> _Trial:
         """The best first-order series, of each basis that is allowed."""
         given, search = self.given, self.poles
-        trial = trial._replace(poles=search.extended(trial.structure, (), [False]))
-        trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough")))
+
+        def laguerre(trial: _Trial) -> _Trial:
+            return trial._replace(poles=search.extended(trial.structure, (), [False]))
+
+        trial = self._better(laguerre(trial), map(laguerre, self._toggled(trial, ["offset"])))
+        trial = self._better(trial, self._toggled(trial, ["feedthrough"]))
         if given.delay is None and self.experiment.changes:
             trial = self._better(trial, [trial._replace(delay=search.delays(trial.structure))])
         if given.basis in ("laguerre", "kautz"):
@@ -190,7 +196,8 @@ class Search:
 
     def _affordable(self, trial: _Trial) -> bool:
         terms, count = trial.structure.term_count, len(self.samples)
-        return terms <= min(_MOST_TERMS, count / 4, np.sqrt(_EFFORT / count))
+        stored = np.sqrt(_STORED / len(self.experiment.segments))
+        return terms <= min(stored, _MOST_TERMS, count / 4, np.sqrt(_EFFORT / count))
 
     def _refined(self, trial: _Trial) -> _Trial:
         if self.given.poles is not None:
@@ -211,15 +218,12 @@ class Search:
         return [trial._replace(**{n: value}) for n in free for value in choices.get(n, ())]
 
     def _ridged(self, trial: _Trial) -> _Trial:
-        """Walk the ridge of all orders together, and then that of the highest."""
-        if self.given.ridge is not None:
-            return trial
-        if len(set(trial.ridge)) == 1:
-            ladder = [trial._replace(ridge=(r,) * len(trial.sizes)) for r in _RIDGES]
-            trial = self._walk(trial, ladder, flat=True)
-        lower = trial.ridge[:-1]
-        ladder = [trial._replace(ridge=(*lower, r)) for r in _RIDGES]
-        return self._walk(trial, ladder, flat=True)
+        """Walk the ridge of each order in turn, from the highest down."""
+        for k in reversed(range(len(trial.sizes) * (self.given.ridge is None))):
+            ridges = [(*trial.ridge[:k], ridge, *trial.ridge[k + 1 :]) for ridge in _RIDGES]
+            ladder = [trial._replace(ridge=ridge) for ridge in ridges]
+            trial = self._better(trial, [self._walk(trial, ladder, flat=True)], _GAIN / 4)
+        return trial
 
     def _walk(self, trial: _Trial, ladder: list[_Trial], flat: bool = False) -> _Trial:
         """Go up the ladder, or else down, while the error falls (or, going up, stays `flat`)."""

@@ -12,7 +12,7 @@ from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import DIVERGED, Noise, run_ensemble
 from fieldfit.numerics.expansion import Expansion
-from fieldfit.numerics.filters import FilterBank
+from fieldfit.numerics.filters import FilterBank, backcast
 from fieldfit.numerics.iterate import iterator
 from fieldfit.numerics.terms import monomials
 
@@ -23,6 +23,7 @@ WINDOW, RECENT = 200, 32
 # A starting state may lie this many standard deviations beyond those of the training data.
 _REACH = 4.0
 _ITERATIONS = 8
+_BACKCAST_ROWS = 500
 
 
 class Segment(NamedTuple):
@@ -46,6 +47,13 @@ def segments(samples: Samples) -> list[Segment]:
             inputs = np.column_stack([np.interp(every, steps, column) for column in inputs.T])
         found.append(Segment(rows, steps, inputs))
     return found
+
+
+def inputs_before(initial: str, rest: Array, inputs: Array, steps: int) -> Array:
+    """The first guess at the inputs in the `steps` before `inputs` (samples, inputs)."""
+    if initial == "unknown":
+        return np.column_stack([backcast(column, steps) for column in inputs[:_BACKCAST_ROWS].T])
+    return (rest if initial == "rest" else inputs[0])[None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,31 +103,33 @@ class VolterraSeries:
         """Shape (size,): the variances of e."""
         return np.diag(self.noise.covariance[0]) / (1 - self.redness**2)
 
-    def level_before(self, inputs: Array) -> Array:
-        """The first guess at where `inputs` (steps, inputs) stood before they begin."""
-        return self.rest if self.initial == "rest" else inputs[0]
+    def trace(self, inputs: Array) -> Array:
+        """The variables (steps, variables) along a run's `inputs`, from a guess at its start."""
+        steps = self.bank.settling(1e-2) + 1
+        return self.bank.after(inputs_before(self.initial, self.rest, inputs, steps), inputs)
 
     def start(self, samples: Samples, at: Array) -> Array:
         bank, states = self.bank, np.empty((len(at), len(self._transition)))
         # An offset is a mean over the whole window, all of which a transient must have left.
-        settled = bank.settling() + (RECENT if self.offset is None else WINDOW)
+        length = RECENT if self.offset is None else WINDOW
+        settled = bank.settling() + length
         for rows, steps, inputs in segments(samples):
             wanted = np.flatnonzero((at >= rows.start) & (at < rows.stop))
             if not wanted.size:
                 continue
-            ends, level = at[wanted] - rows.start + 1, self.level_before(inputs)
-            inputs = inputs[: steps[ends.max() - 1] + 1]
-            vectors = bank.after(level, inputs)
+            ends, outputs = at[wanted] - rows.start + 1, samples.states[rows, : self.size]
+            level = self.rest if self.initial == "rest" else inputs[0]
             padded = np.concatenate([np.tile(level, (bank.line - 1, 1)), inputs])
+            vectors = bank.after(level[None], inputs[: steps[ends.max() - 1] + 1])
             for number, end in zip(wanted, ends, strict=True):
                 step = steps[end - 1]
-                length = RECENT if self.offset is None and step >= settled else WINDOW
-                some = slice(max(0, end - length), end)
-                seen, outputs = vectors[steps[some]], samples.states[rows][some, : self.size]
-                if step < settled:
-                    seen = self._with_transient(seen, outputs, steps[some], vectors[0])
-                offset, errors = self._misfit(seen, outputs)
-                self._check(offset, errors, samples)
+                some = slice(max(0, end - (length if step >= settled else WINDOW)), end)
+                if step >= settled:
+                    seen = vectors[steps[some]]
+                else:
+                    seen = self._with_transient(inputs[: step + 1], outputs[some], steps[some])
+                offset, errors = self._misfit(seen, outputs[some])
+                self._check(offset, errors)
                 line = padded[step : step + bank.line].ravel()
                 kept = offset[: 0 if self.offset is None else None]
                 states[number] = np.concatenate([seen[-1, bank.direct :], line, kept, errors[-1]])
@@ -130,21 +140,21 @@ class VolterraSeries:
         offset = np.zeros(self.size) if self.offset is None else errors.mean(axis=0)
         return offset, errors - offset
 
-    def _with_transient(self, vectors: Array, outputs: Array, steps: Array, first: Array) -> Array:
-        """`vectors` at `steps`, from the likeliest state at step 0 and not from `first`."""
+    def _with_transient(self, inputs: Array, outputs: Array, steps: Array) -> Array:
+        """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest."""
         bank, usual = self.bank, self.variances + 1e-6 * self.variances.max() + 1e-24
-        errors = self._misfit(vectors, outputs)[1]
+        forced = self.trace(inputs)[steps]
+        errors = self._misfit(forced, outputs)[1]
         if self.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
-            return vectors
+            return forced
         count, a = len(self.scatter), bank.matrices[0]
         powers, square = np.tile(np.eye(len(a)), (len(steps), 1, 1)), a
         for bit in range(int(steps[-1]).bit_length()):
             powers[steps >> bit & 1 == 1] @= square
             square = square @ square
-        effect = np.zeros((*vectors.shape, count + 1))
-        columns = np.column_stack([self.scatter, first[bank.direct :]]).reshape(len(a), -1)
-        effect[:, bank.direct :] = (powers @ columns).reshape(len(steps), count, -1)
-        forced, effect = vectors - effect[..., -1], effect[..., :-1]
+        effect = np.zeros((*forced.shape, count))
+        moved = powers @ self.scatter.reshape(len(a), -1)
+        effect[:, bank.direct :] = moved.reshape(len(steps), count, count)
 
         # Red errors hold fewer independent samples than they have rows.
         crowding = np.clip((1 + self.redness) / (1 - self.redness), 1, max(1, len(steps) / 10))
@@ -167,7 +177,7 @@ class VolterraSeries:
                 break
         return forced + effect @ guess
 
-    def _check(self, offset: Array, errors: Array, samples: Samples) -> None:
+    def _check(self, offset: Array, errors: Array) -> None:
         if self.tolerance is None:
             return
         misfit = float(np.median(np.linalg.norm(errors[-RECENT:], axis=1)))

@@ -11,6 +11,7 @@ from fieldfit.numerics.compiled import kernel
 
 # A transient counts as gone when this share of it is left.
 _GONE = 1e-6
+_BACKCAST_ORDER = 12
 
 
 def orthonormal_filters(poles: Sequence[complex]) -> tuple[Array, Array]:
@@ -64,6 +65,29 @@ def _filter(a: Array, b: Array, drive: Array, out: Array) -> None:
                     out[start, step + 1, i, channel] = 0.0 if abs(total) < 1e-100 else total
 
 
+def backcast(series: Array, steps: int) -> Array:
+    """The likeliest `steps` values before `series` (samples,), by Burg's stable autoregression."""
+    forward, backward, polynomial = series[1:], series[:-1], np.ones(1)
+    for _ in range(min(_BACKCAST_ORDER, len(series) // 3)):
+        energy = forward @ forward + backward @ backward
+        if energy <= 1e-12 * (series @ series):
+            break
+        reflection = -2 * (forward @ backward) / energy
+        polynomial = np.append(polynomial, 0.0)
+        polynomial += reflection * polynomial[::-1]
+        forward, backward = (
+            (forward + reflection * backward)[1:],
+            (backward + reflection * forward)[:-1],
+        )
+    order = len(polynomial) - 1
+    if not order:
+        return np.full(steps, series[0])
+    companion, out = np.eye(order, k=1), np.empty((1, steps + 1, order, 1))
+    companion[-1], out[0, 0, :, 0] = -polynomial[:0:-1], series[:order][::-1]
+    _filter(companion, np.zeros(order), np.zeros((1, steps, 1)), out)
+    return out[0, :0:-1, -1, 0]
+
+
 @dataclass(frozen=True, eq=False)
 class FilterBank:
     """The same orthonormal filters on each input, after that input's delay.
@@ -111,10 +135,13 @@ class FilterBank:
             responses, power = np.concatenate([responses, responses @ power.T]), power @ power
         return responses
 
+    @cached_property
+    def _left(self) -> Array:
+        return np.cumsum(np.sum(self.impulse[::-1] ** 2, axis=1))
+
     def settling(self, share: float = _GONE) -> int:
         """The steps after which only `share` of any starting state is left."""
-        left = np.cumsum(np.sum(self.impulse[::-1] ** 2, axis=1))
-        return int(np.sum(left > share**2)) + self.line - 1
+        return int(np.searchsorted(-self._left[::-1], -(share**2))) + self.line - 1
 
     def steady(self, level: Array) -> Array:
         """The state after inputs have stood at `level` (inputs,) for ever."""
@@ -136,9 +163,13 @@ class FilterBank:
         filtered = out.reshape(starts, steps + 1, -1)[:, 1:]
         return np.concatenate([late[:, 1:], filtered], axis=2) if self.feedthrough else filtered
 
-    def after(self, level: Array, inputs: Array) -> Array:
-        """The variables (steps, variables) for `inputs` (steps, inputs) that follow a `level`."""
-        return self.run(self.steady(level)[None], inputs[None])[0]
+    def after(self, past: Array, inputs: Array) -> Array:
+        """The variables (steps, variables) for `inputs` (steps, inputs).
+
+        They follow the inputs `past` (at least one step), which follow a steady state.
+        """
+        joined = np.concatenate([past[1:], inputs])
+        return self.run(self.steady(past[0])[None], joined[None])[0, len(past) - 1 :]
 
     @cached_property
     def transition(self) -> Array:
