@@ -29,8 +29,8 @@ _GUESSES = 300
 _NEWTON_STEPS = 60
 _RUNS = 16
 # A flow's substep times its Jacobian's norm, and the substeps between orthogonalisations.
-_REACH = 0.7
-_GROUP = 8
+_REACH = 0.3
+_GROUP = 16
 _CHUNK_VALUES = 2**17
 
 
@@ -138,7 +138,7 @@ def lyapunov_spectrum(
         span, matrices = _GROUP * substep, _flow_matrices(dynamics, state, substep)
     else:
         span, matrices = dynamics.stride, _map_matrices(model, dynamics, state, held, at)
-    count = int(np.clip(200_000 // width**2, 250, 1800))
+    count = int(np.clip(100_000 // width**2, 150 if isinstance(dynamics, Flow) else 600, 2500))
     if steps is not None:
         check_count("steps", steps)
         count = max(2, round(steps / span))

@@ -214,7 +214,7 @@ def _dense(terms: Terms, coefficients: Array, variables: int) -> list[Array]:
     parts = [np.zeros((len(coefficients), *[variables] * degree)) for degree in range(3)]
     for term, column in zip(terms, coefficients.T, strict=True):
         for index in (term, term[::-1]) if len(term) <= 2 else ():
-            parts[len(term)][:, *index] += column / 2
+            parts[len(term)].T[index] += column / 2
     return parts
 
 

@@ -49,7 +49,7 @@ def stability(model: Model) -> Stability:
     samples, clock = model.samples, model.encoding.clock
     growing = is_growing(samples)
     if is_linear(model.dynamics):
-        rate = Stepper(model).modes()[0][0].real / model.dynamics.stride
+        rate = Stepper(model).leading_rate() / model.dynamics.stride
         if rate == -np.inf:
             return Stability("decays", "it has no memory, and returns to the mean at once")
         if abs(rate) * model.training.count < 0.05:
@@ -68,7 +68,7 @@ def stability(model: Model) -> Stability:
     reach, paths = [], []
     for members, kind in enumerate(("without", "with")):
         try:
-            paths.append(_free_run(model, samples, at, steps, members, 0))
+            paths.append(free_run(model, samples, at, steps, members, 0))
         except DivergenceError as error:
             return Stability("diverges", f"a run {kind} noise blew up after {error.step:,} steps")
         reach.append(np.abs(paths[-1]).max() / np.abs(states).max())
@@ -117,7 +117,7 @@ def long_run_statistics(
     for members in (0, 1):
         try:
             sources.append(
-                list(_free_run(model, samples, at, max(2, steps // stride), members, rng))
+                list(free_run(model, samples, at, max(2, steps // stride), members, rng))
             )
         except DivergenceError as error:
             message = f"The {_SOURCES[members + 1]} diverged after {error.step:,} steps"
@@ -153,7 +153,7 @@ def long_run_statistics(
     )
 
 
-def _free_run(
+def free_run(
     model: Model, samples: Samples, at: Array, steps: int, members: int, rng: Seed
 ) -> Array:
     """States (starts, steps, size) after the samples `at`, under the samples' inputs repeated."""
@@ -162,6 +162,9 @@ def _free_run(
     drive = inputs, phases_after(model, samples.phase[at], steps)
     state = dynamics.start(samples, at)
     return dynamics.run(state, *drive, members, np.random.default_rng(rng))[:, :, 0]
+
+
+_free_run = free_run
 
 
 def _moments(values: Array) -> Array:

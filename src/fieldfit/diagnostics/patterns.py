@@ -1,9 +1,9 @@
 """A linear model's modes, its fastest-growing patterns and its expected error, as maps."""
 
-import itertools
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
 
 from fieldfit.data.region import Region
@@ -13,8 +13,10 @@ from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.targets import region_shares, variable_columns
 
-# Rounding hides a mode that a cycle leaves this much weaker than the leading one.
+# Rounding hides a mode that ends a segment of the cycle this much weaker than the leading one.
 _RESOLVED = 1e-11
+_SEGMENT_STEPS = 12
+_LARGEST_JOINED = 800
 
 
 def oscillation_patterns(model: Model, *, start: int = 1) -> xr.Dataset:
@@ -39,21 +41,8 @@ def oscillation_patterns(model: Model, *, start: int = 1) -> xr.Dataset:
     """
     stepper = Stepper(model, start)
     stepper.require_memory()
-    rates, vectors = stepper.modes()
-    amplitudes = np.sqrt(np.mean(np.abs(_histories(stepper) @ np.linalg.pinv(vectors).T) ** 2, 0))
-    paired = np.iscomplex(vectors).any(axis=0)
-    resolved = (rates.real - rates[0].real) * stepper.cycle > np.log(_RESOLVED)
-    kept = resolved & (rates.imag >= 0)
-    rates, vectors = rates[kept], (vectors * amplitudes * (1 + paired))[:, kept]
-
-    # A cycle's multiplier leaves open how many whole turns the mode made on the way.
-    course = np.array(list(itertools.islice(stepper.products(vectors), stepper.cycle)))
-    course = course[:, : stepper.size] / np.abs(course).max(axis=1, keepdims=True).clip(1e-300)
-    course = course * np.exp(-1j * rates.imag * np.arange(stepper.cycle)[:, None, None])
-    turns = np.linalg.norm(np.fft.fft(course, axis=0), axis=1).argmax(axis=0)
-    frequency = rates.imag + 2 * np.pi * np.fft.fftfreq(stepper.cycle)[turns]
-
-    patterns = np.where(frequency < 0, vectors.conj(), vectors)[: stepper.size].T
+    rates, vectors = _modes(stepper)
+    patterns = np.where(rates.imag < 0, vectors.conj(), vectors)[: stepper.size].T
     patterns = patterns * np.exp(-0.5j * np.angle(np.sum(patterns**2, axis=1, keepdims=True)))
     patterns *= _signs(model, patterns.real)
     growth = rates.real / stepper.duration
@@ -61,7 +50,7 @@ def oscillation_patterns(model: Model, *, start: int = 1) -> xr.Dataset:
         coords = {
             "mode": np.arange(1, len(rates) + 1),
             "part": ["real", "imaginary"],
-            "period": timed(model, "mode", 2 * np.pi * stepper.duration / np.abs(frequency)),
+            "period": timed(model, "mode", 2 * np.pi * stepper.duration / np.abs(rates.imag)),
             "e_folding": timed(model, "mode", -1 / growth),
             "growth_rate": timed(model, "mode", growth, "1/{}"),
             "multiplier": ("mode", np.exp(rates.real * stepper.cycle)),
@@ -156,6 +145,44 @@ def expected_error(model: Model, leads: Any = None, *, start: int = 1) -> xr.Dat
         "relative_error_in_modes": ("lead", np.sqrt(np.array(totals) / held)),
     }
     return model.encoding.layout.label(np.array(errors), ["lead"], coords | stepper.coords)
+
+
+def _modes(stepper: Stepper) -> tuple[Array, Array]:
+    """Complex rates per step, and modes (width, modes) as strong as they are in the data.
+
+    A whole year of daily steps would wipe out all but the slowest modes. So the cycle is cut into
+    segments, whose matrices make up one cyclic matrix with the multipliers' roots as eigenvalues.
+    """
+    cycle, width = stepper.cycle, stepper.width
+    count = max(1, min(-(-cycle // _SEGMENT_STEPS), _LARGEST_JOINED // width))
+    segments = [range(cycle * k // count, cycle * (k + 1) // count) for k in range(count)]
+    products, logarithms = zip(*map(stepper.product, segments), strict=True)
+    joined = np.roll(scipy.linalg.block_diag(*products), width, axis=0)
+    roots, left, right = scipy.linalg.eig(joined, left=True)
+    angles, sizes = count * np.angle(roots), np.abs(roots)
+    kept = np.flatnonzero(
+        (abs(angles - np.pi / 2) < np.pi / 2 + 1e-9) & (sizes > _RESOLVED * sizes.max())
+    )
+    kept = kept[np.argsort(-sizes[kept], kind="stable")]
+    angles, adjoint, right = angles[kept], left[:width, kept].conj(), right[:, kept]
+    paired = np.abs(np.sin(angles)) > 1e-9
+    angles = np.where(paired, angles, np.pi * np.rint(angles / np.pi))
+
+    # A multiplier leaves open how many whole turns its mode made on the way: follow the mode.
+    course = []
+    for number, segment in enumerate(segments):
+        vectors = right[number * width :][:width] * np.exp(1j * angles * number / count)
+        for step in segment:
+            vectors = vectors / np.linalg.norm(vectors, axis=0)
+            course.append(vectors[: stepper.size] * np.exp(-1j * angles * step / cycle))
+            vectors = stepper.matrix(step) @ vectors
+    turns = np.linalg.norm(np.fft.fft(course, axis=0), axis=1).argmax(axis=0)
+    frequency = angles / cycle + 2 * np.pi * np.fft.fftfreq(cycle)[turns]
+    growth = (count * np.log(sizes[kept]) + sum(logarithms)) / cycle
+
+    series = _histories(stepper) @ adjoint / np.sum(adjoint * right[:width], axis=0)
+    strength = (1 + paired) * np.sqrt(np.mean(np.abs(series) ** 2, axis=0))
+    return growth + 1j * frequency, right[:width] * strength
 
 
 def _histories(stepper: Stepper) -> Array:

@@ -41,8 +41,8 @@ def forced_response(model: Model, forcing: Any, *, start: int = 1) -> xr.Dataset
     given = _as_dataset(model, forcing, "forcing")
     states, captured = _project(model, _without_rate_units(model, given))
     if "time" not in given.dims:
-        result = encoding.maps(_steady_gain(stepper) @ states, (), stepper.coords)
-        return result.assign_attrs(captured=captured)
+        result = encoding.maps(states @ _steady_gain(stepper).T, ["time"], stepper.coords)
+        return result.isel(time=0).assign_attrs(captured=captured)
 
     if "time" in given.coords:
         clock = Clock.of(given["time"], encoding.clock)
@@ -54,7 +54,7 @@ def forced_response(model: Model, forcing: Any, *, start: int = 1) -> xr.Dataset
     pushes, response = _pushes(stepper), np.zeros((len(states), stepper.width))
     for step, force in enumerate(states[:-1]):
         response[step + 1] = (
-            stepper.matrix(step) @ response[step] + pushes[step % len(pushes)] @ force
+            stepper.matrix(step) @ response[step] + pushes[stepper.place(step)] @ force
         )
     coords = {"time": given["time"].variable} if "time" in given.coords else {}
     result = encoding.maps(response[:, : stepper.size], ["time"], coords)
@@ -71,7 +71,8 @@ def required_forcing(model: Model, response: Any, *, start: int = 1) -> xr.Datas
     if "time" in given.dims:
         raise DataError("The response varies in time. Select one time, or take a mean.")
     states, captured = _project(model, given)
-    result = model.encoding.maps(np.linalg.solve(_steady_gain(stepper), states), (), stepper.coords)
+    force = np.linalg.solve(_steady_gain(stepper), states.T).T
+    result = model.encoding.maps(force, ["time"], stepper.coords).isel(time=0)
     for array in result.data_vars.values():
         units, unit = array.attrs.get("units"), model.encoding.clock.unit
         array.attrs = {"units": f"{units}/{unit}"} if units and unit else {}
@@ -83,7 +84,7 @@ def _pushes(stepper: Stepper) -> list[Array]:
     size = stepper.size
     if stepper.width > size:
         # With delays there is no B to say what happens within a step.
-        return [np.eye(stepper.width, size) * stepper.duration]
+        return [np.eye(stepper.width, size) * stepper.duration] * stepper.cycle
     pushes = []
     for step in range(stepper.cycle):
         joined = np.block([[stepper.rates(step), np.eye(size)], [np.zeros((size, 2 * size))]])
@@ -94,13 +95,13 @@ def _pushes(stepper: Stepper) -> list[Array]:
 def _steady_gain(stepper: Stepper) -> Array:
     """Shape (size, size): from a steady forcing to the response that repeats every cycle."""
     pushes = _pushes(stepper)
-    if stepper.modes()[0][0].real >= 0:
+    if stepper.leading_rate() >= 0:
         cause = "has a mode that doesn't decay, so a steady forcing has no equilibrium"
         raise refusal(stepper.model, cause, "Give `forced_response` a forcing along `time`")
     product, gain = np.eye(stepper.width), np.zeros((stepper.width, stepper.size))
     for step in range(stepper.cycle):
         product = stepper.matrix(step) @ product
-        gain = stepper.matrix(step) @ gain + pushes[step % len(pushes)]
+        gain = stepper.matrix(step) @ gain + pushes[step]
     return np.linalg.solve(np.eye(stepper.width) - product, gain)[: stepper.size]
 
 
@@ -135,7 +136,7 @@ def _without_rate_units(model: Model, given: xr.Dataset) -> xr.Dataset:
 
 
 def _project(model: Model, given: xr.Dataset) -> tuple[Array, float]:
-    """The states ([time,] size) of some maps, and the share of their variance in those states."""
+    """The states (times, size) of some maps, and the share of their variance in those states."""
     layout, basis = model.encoding.layout, model.encoding.basis
     values = np.zeros((given.sizes.get("time", 1), layout.cells))
     for variable in layout.variables:
@@ -148,4 +149,4 @@ def _project(model: Model, given: xr.Dataset) -> tuple[Array, float]:
     states = basis.project(values)[:, : model.dynamics.size]
     whole = np.nansum((values * basis.weights) ** 2)
     captured = float(np.sum(states**2) / whole) if whole else 1.0
-    return states if "time" in given.dims else states[0], captured
+    return states, captured

@@ -36,7 +36,7 @@ def is_linear(dynamics: Dynamics) -> bool:
         return False
     right = dynamics.tendency if isinstance(dynamics, Flow) else dynamics.image
     first_harmonic = right.origin.size - 2 * getattr(dynamics, "harmonics", 0)
-    used = itertools.compress(right.terms, right.coefficients.any(axis=0))
+    used = (right.terms[index] for index in np.flatnonzero(right.coefficients.any(axis=0)))
     return all(sum(variable < first_harmonic for variable in term) <= 1 for term in used)
 
 
@@ -89,9 +89,13 @@ class Stepper:
         self.coords = {"start": start} if seasonal else {}
         self._jacobians: dict[int, Array] = {}
 
+    def place(self, step: int) -> int:
+        """The step of the first cycle that step number `step` repeats."""
+        return round(step * self.cycle / self.period) % self.cycle
+
     def jacobian(self, step: int) -> Array:
         """Of step number `step`, from 0, with respect to all that is remembered and the inputs."""
-        step %= self.cycle
+        step = self.place(step)
         if step not in self._jacobians:
             samples = self.model.samples
             state = 0 * remembered(self.dynamics, samples, np.array([len(samples) - 1]))[0]
@@ -124,18 +128,20 @@ class Stepper:
         steps = np.unique(whole_steps(self.model, "leads", leads)) // stride
         return steps, steps * self.duration
 
-    def modes(self) -> tuple[Array, Array]:
-        """Each mode's complex rate per step, the least damped first, and the modes as columns."""
+    def product(self, steps: range) -> tuple[Array, float]:
+        """The product of those steps' matrices, scaled to about 1, and the scale's logarithm."""
         product, logarithm = np.eye(self.width), 0.0
-        for step in range(self.cycle):
+        for step in steps:
             product = self.matrix(step) @ product
             norm = np.abs(product).max() or 1.0
             product, logarithm = product / norm, logarithm + np.log(norm)
-        values, vectors = np.linalg.eig(product)
-        order = np.argsort(-np.abs(values), kind="stable")
-        with np.errstate(divide="ignore"):
-            decay = (np.log(np.abs(values[order])) + logarithm) / self.cycle
-        return decay + 1j * np.angle(values[order]) / self.cycle, vectors[:, order]
+        return product, logarithm
+
+    def leading_rate(self) -> float:
+        """The growth rate, per step of the model, of its least damped mode."""
+        product, logarithm = self.product(range(self.cycle))
+        radius = np.abs(np.linalg.eigvals(product)).max()
+        return (np.log(radius) + logarithm) / self.cycle if radius else -np.inf
 
     def require_memory(self) -> None:
         """Refuse a model that forgets its state at once."""

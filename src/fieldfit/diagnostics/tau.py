@@ -27,7 +27,7 @@ def tau_test(model: Model, lags: Any = None, *, data: Any = None) -> xr.Dataset:
     model
         A linear model.
     lags
-        In steps; by default 1 to 12.
+        In steps; by default 1 to 12, or to twice the fitted lag.
     data
         A record to test on; by default the end of the training data.
 
@@ -41,7 +41,7 @@ def tau_test(model: Model, lags: Any = None, *, data: Any = None) -> xr.Dataset:
     dynamics, samples = Stepper(model).dynamics, samples_of(model, data)
     size, stride = dynamics.size, dynamics.stride
     if lags is None:
-        longest = min(12, samples.age.max() // 4)
+        longest = min(max(12, 2 * getattr(model.method, "lag", 1)), samples.age.max() // 4)
         lags = stride * np.arange(1, max(2, longest // stride) + 1)
     lags = np.unique(whole_steps(model, "lags", lags))
     at = samples.rows(dynamics.window - 1 + lags[-1], least=2 * size + 2) - lags[-1]
