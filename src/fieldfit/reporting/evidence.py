@@ -14,6 +14,7 @@ from fieldfit.reporting import maps, plots
 from fieldfit.reporting.examples import MOST_FIELDS, examples
 from fieldfit.reporting.labels import place, span
 from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
+from fieldfit.reporting.text import rounded
 from fieldfit.reporting.trial import Trial
 from fieldfit.results import lead_coordinate
 from fieldfit.validation.skill import Skill
@@ -87,7 +88,8 @@ def _verdict(model: Model, target: str, ahead: Array, lead: Array) -> str:
         for name, reach in claims
     )
     subject = names[0] if target == "all variables" and len(names) == 1 else target
-    return f"On held-out data, the forecast of {subject} {', and '.join(said)}."
+    given = " and given the inputs" * bool(model.samples.input_count)
+    return f"On held-out data{given}, the forecast of {subject} {', and '.join(said)}."
 
 
 def _estimated(model: Model, errors: Array, target: str, basis: str) -> Evidence:
@@ -106,10 +108,10 @@ def _validated(model: Model, skill: Skill) -> Evidence:
     trained = ", ".join(each.training.last for each in skill.models)
     basis = f"From {skill.starts} forecasts of samples that had no part in a fit up to {trained}."
     if skill.models[-1].method != model.method:
-        basis += f" On that shorter record the model was {skill.models[-1].method}."
+        basis += f" On that shorter record the model was {rounded(skill.models[-1].method)}."
     figure, axes = panels(1, 3, 3.0)
     for ax, score in zip(axes, ("rmse", "correlation", "coverage"), strict=True):
-        plots.skill(skill, ax, score, key=score == "rmse")
+        plots.skill(skill, ax, score, key=score == "coverage")
     _error_scale(axes[0], skill.scores["rmse"].isel(series=0).values)
     axes[2].axhline(0.9, color="black", linewidth=0.6)
     axes[2].set_ylim(0, 1.02)

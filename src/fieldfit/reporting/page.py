@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file."""
 
 import html
+import os
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -13,7 +14,7 @@ from fieldfit.model import Model
 from fieldfit.reporting.evidence import evidence
 from fieldfit.reporting.picture import Picture, styled
 from fieldfit.reporting.structure import structure
-from fieldfit.reporting.text import Findings
+from fieldfit.reporting.text import Findings, rounded
 from fieldfit.summary import facts
 from fieldfit.validation.skill import Skill
 
@@ -63,7 +64,8 @@ def write_page(
 ) -> Page:
     """The report, with the pictures `opening` before the model's own."""
     if path is not None:
-        check_target(path, [data] if isinstance(data, str) else [])
+        given = data if isinstance(data, list | tuple) else [data]
+        check_target(path, [each for each in given if isinstance(each, str | os.PathLike)])
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(
         source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -75,9 +77,13 @@ def write_page(
         found, findings = evidence(model, data, skill), Findings(model)
         page = template.render(
             subject=", ".join(names) if len(names) <= 4 else f"{len(names)} variables",
-            method=repr(model.method),
+            method=rounded(model.method),
             evidence=found,
-            facts=[(topic, words) for topic, words in described if topic != "Skill"],
+            facts=[
+                (topic, rounded(words) if topic == "Choice" else words)
+                for topic, words in described
+                if topic != "Skill"
+            ],
             pictures=[*opening, *found.pictures, *structure(findings)],
             findings=findings,
             version=__version__,

@@ -82,7 +82,7 @@ def forecast(
     drawn: dict[str, Any] = {}
     if observed is not None:
         x = positions(observed["time"])[0]
-        drawn["data"] = ax.plot(x, observed.values, color=INK, linewidth=1.1, zorder=3)[0]
+        drawn["data"] = ax.plot(x, observed.values, color=INK, linewidth=0.9, zorder=3)[0]
     for run in predicted.transpose("init", ...) if "init" in predicted.dims else [predicted]:
         x = set_x(ax, run["valid_time" if "lead" in run.dims else "time"].rename("time"))
         if "member" in run.dims:

@@ -22,7 +22,7 @@ def structure(findings: Findings) -> Iterator[Picture]:
     model = findings.model
     if findings.patterns is not None and model.encoding.layout.cells > 1:
         yield _patterns(model, findings.patterns)
-    if model.encoding.reduced and findings.has_feedback and shown_variables(model)[0].cells > 1:
+    if model.encoding.reduced and shown_variables(model)[0].cells > 1:
         yield _modes(model)
     if findings.has_feedback:
         yield _terms(model)
@@ -104,8 +104,8 @@ def _terms(model: Model) -> Picture:
     for ax, row, count in zip(axes, signed, counts, strict=True):
         plots.bars(row[np.argsort(-np.abs(row.values))[:count]], ax)
         ax.set_ylim(counts.max() - 0.4, -0.6)
-        ax.set_title(plain(f"The equation of {row['state'].item()}", 40))
-    caption = "Each term's root mean square over the training data, with its coefficient's sign."
+        ax.set_title(plain(row["state"].item(), 24))
+    caption = "In the first equations: each term's root mean square, with its coefficient's sign."
     return Picture("The leading terms", caption, figure)
 
 

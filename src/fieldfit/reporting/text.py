@@ -1,5 +1,6 @@
 """A model explained in words and tables, for a terminal or a page."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.model import Model
 
-_MOST_EQUATIONS, _LONGEST_EQUATION, _MOST_ROWS, _MOST_COLUMNS = 12, 330, 6, 6
+_MOST_EQUATIONS, _LONGEST_EQUATION, _MOST_ROWS, _MOST_COLUMNS = 12, 400, 6, 6
 # Newton's method from hundreds of starts is quick up to this many coefficients.
 _MOST_SEARCHED = 10_000
 
@@ -22,7 +23,7 @@ _MOST_SEARCHED = 10_000
 def explanation(model: Model) -> str:
     """What `fieldfit explain` prints."""
     findings = Findings(model)
-    parts = {"Stability": str(findings.stability), "Equations": findings.equations}
+    parts = {"Stability": findings.stable_or_not, "Equations": findings.equations}
     parts |= {title: _aligned(table) for title, table in findings.tables.items()}
     sections = (f"{title}\n{textwrap.indent(text, '  ')}" for title, text in parts.items())
     return "\n\n".join([model.summary(), *sections])
@@ -38,6 +39,12 @@ class Findings:
     def stability(self) -> diagnostics.Stability:
         """The verdict on its free runs."""
         return diagnostics.stability(self.model)
+
+    @property
+    def stable_or_not(self) -> str:
+        """That verdict in plain words, with its evidence."""
+        is_stable = self.stability.verdict in ("decays", "bounded")
+        return f"{'Stable' if is_stable else 'Not stable'}. {self.stability}"
 
     @cached_property
     def has_feedback(self) -> bool:
@@ -85,6 +92,11 @@ class Findings:
         return {title: table.map(_cell) for title, table in found.items() if len(table)}
 
 
+def rounded(settings: object) -> str:
+    """Settings as text, with their long fractions cut short."""
+    return re.sub(r"\d\.\d{6,}", lambda number: f"{float(number[0]):.4g}", str(settings))
+
+
 def _fixed_points(model: Model) -> dict[str, pd.DataFrame]:
     points = diagnostics.fixed_points(model)
     scalars = [str(name) for name, values in points.data_vars.items() if values.ndim == 1]
@@ -115,7 +127,7 @@ def _table(columns: dict[str, xr.DataArray]) -> pd.DataFrame:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if np.isfinite(value) else "-"
-    return "-" if value is None else str(value)
+    return "-" if value is None else rounded(value)
 
 
 def _aligned(table: pd.DataFrame) -> str:
@@ -128,5 +140,5 @@ def _shortened(line: str) -> str:
     """Cut between terms, so that no coefficient is left without its variables."""
     if len(line) <= _LONGEST_EQUATION:
         return line
-    cut = max(line.rfind(sign, 0, _LONGEST_EQUATION) for sign in (" + ", " - "))
+    cut = max(line.rfind(sign, 0, _LONGEST_EQUATION // 2) for sign in (" + ", " - "))
     return f"{line[:cut]} + ..." if cut > 0 else line
