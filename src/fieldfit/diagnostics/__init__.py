@@ -19,3 +19,5 @@ from fieldfit.diagnostics.patterns import oscillation_patterns as oscillation_pa
 from fieldfit.diagnostics.response import forced_response as forced_response
 from fieldfit.diagnostics.response import required_forcing as required_forcing
 from fieldfit.diagnostics.tau import tau_test as tau_test
+from fieldfit.diagnostics.trapping import TrappingRegion as TrappingRegion
+from fieldfit.diagnostics.trapping import trapping_region as trapping_region

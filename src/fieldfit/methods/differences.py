@@ -55,6 +55,12 @@ def is_rough(samples: Samples) -> bool:
         if steady.sum() < 10:
             return False
         rows = rows[steady]
-    first, second = (samples.states[rows - k] - samples.states[rows - k - 1] for k in (1, 0))
-    agreement = np.sum(first * second, axis=0) / np.sum(first**2, axis=0).clip(1e-300)
-    return bool(np.median(agreement) < 0.5)
+    if len(rows) < 3:
+        return False
+    older, old, new = (np.ascontiguousarray(samples.states[rows - k].T) for k in (2, 1, 0))
+    first, second = old - older, new - old
+    forgets = np.vecdot(first, second) < 0.5 * np.vecdot(first, first)
+    # A fast oscillation turns as sharply, but its turn follows from where it is.
+    turn = second - first
+    swings = np.vecdot(turn, old) ** 2 > 0.85 * np.vecdot(turn, turn) * np.vecdot(old, old)
+    return bool(np.mean(forgets & ~swings) > 0.5)

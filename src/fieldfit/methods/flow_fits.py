@@ -28,10 +28,11 @@ _DECAY = 2.0
 _MOST_LINEAR_RIDGE = 1e-2
 _MOST_CONSERVING_STATES = 30
 # Refinement: how far runs start from the record, how many nonlinear coefficients move, and what a
-# change as large as the states' pace must gain in the logarithm of the error.
-_JITTER = 0.1
+# change as large as the states' pace must gain in the logarithm of the error, times the number
+# of independent samples.
+_JITTER = 0.15
 _MOST_REFINED = 200
-_RESTRAINT = 0.3
+_RESTRAINT = 100.0
 _WORK = 6e9
 
 
@@ -181,15 +182,15 @@ class FlowFits:
         lengths = [longest]
         while lengths[0] > 6 and (lengths[0] > 8 / self.pace or len(lengths) < 3):
             lengths.insert(0, lengths[0] // 3)
-        free, linear = self._strongest(scaled), tendency.degree < 2
+        free = self._strongest(scaled)
         scaled = refine(
             scaled,
             series,
             lengths[:5],
             free=energy.conserving_basis(terms, free) if conserve else free,
-            ridge=_RESTRAINT / self.pace**2,
-            fit_starts=linear,
-            jitter=0 if linear else _JITTER,
+            ridge=_RESTRAINT / (len(samples) * self.pace) / self.pace**2,
+            fit_starts=False,
+            jitter=_JITTER,
             work=_WORK,
         )
         return replace(tendency, coefficients=scaled.coefficients / factors)

@@ -20,7 +20,7 @@ WEAK, DIFFERENCES = "weak", "finite-difference"
 
 _RIDGES = (1e-8, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 # The ridge at which a conserving fit is damped enough for refinement to start from, as a rule.
-_SAFE_RIDGE = 3e-3
+_SAFE_RIDGE = 1e-2
 _MOST_MODES = 25
 _MOST_EVOLVED_MODES = 5
 _MOST_SEARCHED_TERMS = 700
@@ -242,7 +242,14 @@ def _search(given: Polynomial, samples: Samples, sizes: list[int], contest: Cont
     linear = family.best(degree=1)
     assert linear is not None
     if not rough or samples.input_count:
-        family.score(contest, degree=1, derivative=linear.derivative, conserve=True, refine=True)
+        family.score(
+            contest,
+            degree=1,
+            derivative=linear.derivative,
+            ridge=_SAFE_RIDGE,
+            conserve=True,
+            refine=True,
+        )
 
     if given.degree == 1 or given.sparse:
         return
@@ -252,7 +259,7 @@ def _search(given: Polynomial, samples: Samples, sizes: list[int], contest: Cont
                 for ridge in _RIDGES if promising else _RIDGES[-3:]:
                     choices = {"ridge": ridge, "derivative": derivative, "conserve": conserve}
                     family.score(contest, degree=degree, **choices)
-    if promising and given.refine is None:
+    if (promising or not rough) and given.refine is None:
         _refine_leaders(family, contest)
 
 
@@ -278,10 +285,7 @@ def _best_size(families: list[_Family], derivatives: list[str], contest: Contest
 def _refine_leaders(family: _Family, contest: Contest) -> None:
     """Refine the best free fit, the best conserving one, and one that is safely damped."""
     degree = family.given.degree
-    for leader in (
-        family.best(degree=2, conserve=True),
-        family.best(degree=degree, conserve=False, sparse=False),
-    ):
+    for leader in (family.best(degree=2, conserve=True),):
         if leader is not None:
             family.score(contest, **vars(leader) | {"refine": True})
     family.score(contest, degree=2, ridge=_SAFE_RIDGE, conserve=True, refine=True)
