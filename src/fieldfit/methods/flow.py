@@ -67,11 +67,17 @@ class Flow:
 
     @classmethod
     def fitted(
-        cls, tendency: Expansion, samples: Samples, rows: Array, sensor: Array | None = None
+        cls,
+        tendency: Expansion,
+        samples: Samples,
+        rows: Array,
+        sensor: Array | None = None,
+        forced: bool = True,
     ) -> "Flow":
         """The flow whose noise is the error that it makes in the steps that end at `rows`.
 
-        The part of that error which the `sensor` variances (size,) account for is left out.
+        The part of that error which the `sensor` variances (size,) account for is left out: all of
+        it, if the flow is known not to be `forced`.
         """
         size = len(tendency.coefficients)
         if sensor is None:
@@ -81,7 +87,7 @@ class Flow:
             )
             return cls(tendency, Noise((error.T @ error / len(rows))[None]))
         rows = rows[-_NOISE_SAMPLES:]
-        process = _process_noise(tendency, samples, rows, sensor)
+        process = _process_noise(tendency, samples, rows, sensor) if forced else np.diag(0 * sensor)
         along = _vectors(samples, rows[-3 * LONGEST :], size)
         doubt = typical_doubt(tendency, process, sensor, along)
         return cls(tendency, Noise(process[None]), None, sensor, doubt)

@@ -70,7 +70,8 @@ class SparseFit:
         rows = self.samples.rows(1)
         rows = rows[self.samples.block[rows] != held_out]
         tendency = Expansion(self.terms, coefficients, self.samples.zero)
-        return replace(Flow.fitted(tendency, self.samples, rows, self.sensor), errors=errors)
+        flow = Flow.fitted(tendency, self.samples, rows, self.sensor, not self.explains_data)
+        return replace(flow, errors=errors)
 
 
 def _search(samples: Samples, ends: Array, terms: Terms, used: Array) -> tuple[Estimate, bool]:
