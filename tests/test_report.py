@@ -183,7 +183,7 @@ def test_a_curvilinear_grid_is_drawn_in_its_own_place(ax, west):
 def test_of_a_volume_the_strongest_level_is_drawn(ax):
     values = np.ones((3, 4, 5)) * np.array([1, 9, 2])[:, None, None]
     ff.plots.field(xr.DataArray(values, {"depth": [0, 50, 99]}, ("depth", "y", "x")), ax)
-    assert (ax.collections[0].get_array() == 9).all() and ax.get_title("right") == "depth 50"
+    assert (ax.collections[0].get_array() == 9).all() and ax.get_title("right") == "At depth 50"
 
 
 def test_a_forecast_shades_the_middle_nine_tenths_of_its_members(ax):

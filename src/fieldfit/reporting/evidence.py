@@ -12,7 +12,7 @@ from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.examples import MOST_FIELDS, examples
-from fieldfit.reporting.labels import place, span
+from fieldfit.reporting.labels import at_level, span
 from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
 from fieldfit.reporting.text import rounded
 from fieldfit.reporting.trial import Trial
@@ -22,10 +22,7 @@ from fieldfit.validation.skill import Skill
 # Without intervals, a smaller gain than this over a reference forecast is not called skill.
 _LEAST_GAIN = 0.02
 _REFERENCES = ["persistence", "climatology"]
-_SELECTED = (
-    "The same held-out runs chose the model, so this is a little optimistic; "
-    "a validation gives an independent figure."
-)
+_SELECTED = "The same held-out runs chose the model, so this is a little optimistic."
 _REFITTED = (
     "The equations were fitted again without the last third of the samples. The mean, modes, "
     "settings and spread come from the whole record, so this is a little optimistic."
@@ -62,7 +59,7 @@ def evidence(model: Model, data: Any, skill: Skill | None) -> Evidence:
             found = _estimated(model, trial.errors(), whole, note)
         drawn = examples(trial.forecasts(found.horizon), found.target, note)
     except (DataError, DivergenceError) as error:
-        reason = f"A trial on the later part of the record failed: {error}"
+        reason = f"No trial on the later part of the record could be made. {error}"
         if found is None:
             return Evidence("Its skill was not measured.", reason)
         return replace(found, basis=f"{found.basis} {reason}")
@@ -101,6 +98,7 @@ def _estimated(model: Model, errors: Array, target: str, basis: str) -> Evidence
     _error_scale(ax, errors)
     caption = f"The error of {target}. Persistence forecasts no change, and climatology no anomaly."
     verdict = _verdict(model, target, errors[0] < (1 - _LEAST_GAIN) * errors[1:], lead.values)
+    basis += f" Any gain above {_LEAST_GAIN:.0%} counts here; only a validation tests it for noise."
     return Evidence(verdict, basis, target, horizon, (Picture("Skill by lead", caption, figure),))
 
 
@@ -109,9 +107,11 @@ def _validated(model: Model, skill: Skill) -> Evidence:
     basis = f"From {skill.starts} forecasts of samples that had no part in a fit up to {trained}."
     if skill.models[-1].method != model.method:
         basis += f" On that shorter record the model was {rounded(skill.models[-1].method)}."
-    figure, axes = panels(1, 3, 3.0)
+    figure, axes = panels(1, 3, 3.1)
     for ax, score in zip(axes, ("rmse", "correlation", "coverage"), strict=True):
-        plots.skill(skill, ax, score, key=score == "coverage")
+        plots.skill(skill, ax, score, key=False)
+    names = skill.scores["rmse"].isel(series=0).dropna("forecaster", how="all")["forecaster"].values
+    figure.legend(axes[0].lines, names, loc="outside upper right", ncols=4, frameon=False)
     _error_scale(axes[0], skill.scores["rmse"].isel(series=0).values)
     axes[2].axhline(0.9, color="black", linewidth=0.6)
     axes[2].set_ylim(0, 1.02)
@@ -153,5 +153,5 @@ def _error_maps(model: Model, skill: Skill) -> Iterator[Picture]:
         axes[1].set_title("The share of climatology's error that it removes")
         lead = span(rmse["lead"].item(), model.encoding.clock.unit)
         caption = f"Over all the held-out forecasts at a lead of {lead}."
-        caption += f" At {place(rmse, level)}." * bool(level)
+        caption += at_level(rmse, level)
         yield Picture(f"Where the errors in {variable.name} lie", caption, figure)

@@ -7,7 +7,7 @@ from fieldfit.data.layout import Variable
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
-from fieldfit.reporting.labels import place, plain
+from fieldfit.reporting.labels import at_level, place, plain
 from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
 from fieldfit.reporting.trial import Forecasts
 
@@ -34,10 +34,14 @@ def telling_cell(model: Model, variable: Variable) -> tuple[int, str]:
     total = parts.sum(axis=0) + (basis.remainder * basis.weights) ** 2
     cell = int(np.divide(held**2, total, out=0 * held, where=total > 0)[columns].argmax())
     index = dict(zip(variable.dims, np.unravel_index(cell, variable.shape), strict=True))
-    grid = model.encoding.layout.label(held)[variable.name]
+    grid = _grid(model, variable)
     names = [name for name, c in grid.coords.items() if c.ndim and name != "cell_area"]
     where = place(grid.isel(index), names[:3]) or ", ".join(f"{k} {v}" for k, v in index.items())
     return columns.start + cell, where
+
+
+def _grid(model: Model, variable: Variable) -> xr.DataArray:
+    return model.modes[variable.name].isel(state=0, drop=True)
 
 
 def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Picture:
@@ -72,8 +76,7 @@ def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Pictu
 def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     encoding, rows = forecasts.trial.model.encoding, forecasts.rows
     layout, removed = encoding.layout, encoding.season.removed
-    like = layout.label(encoding.basis.weights)[variable.name]
-    like = like.rename(variable.name + " anomaly" * removed)
+    like = _grid(forecasts.trial.model, variable).rename(variable.name + " anomaly" * removed)
     if like.ndim == 1 and maps.horizontal(like) is None:
         rows, states = rows.ravel(), states.reshape(rows.size, -1)
         like = like.expand_dims(time=rows.size).assign_coords(time=forecasts.times(rows))
@@ -88,7 +91,7 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     pair = np.stack([forecasts.observed(rows, columns), forecasts.predicted(states, rows, columns)])
     both = like.expand_dims(_pair=2).copy(data=pair.reshape(2, *like.shape))
     both = both.isel(level := maps.plane(both[0]))
-    caption += f" At {place(both, level)}." * bool(level)
+    caption += at_level(both, level)
     low, high = maps.scale(both, signed=False)
     signed = removed or min(-low, high) > 0.3 * max(-low, high)
 

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from fieldfit.data.calendars import calendar_of
 from fieldfit.numerics.arrays import Array
@@ -42,20 +43,24 @@ def positions(coordinate: xr.DataArray) -> tuple[Array, str]:
     if coordinate.dtype.kind == "m":
         return coordinate.values / np.timedelta64(1, "s"), f"{plain(coordinate.name)} (s)"
     if coordinate.dtype.kind in "OSUT":
-        return np.arange(coordinate.size), f"{plain(coordinate.name)} (position)"
+        return np.arange(coordinate.size), plain(coordinate.name)
     return coordinate.values, label(coordinate)
 
 
-def set_x(ax: Axes, coordinate: xr.DataArray) -> Array:
-    """Label the horizontal axis with a coordinate, and give its positions."""
+def along(axis: Axis, coordinate: xr.DataArray) -> Array:
+    """Label an axis with a coordinate, and give its positions."""
     values, name = positions(coordinate)
-    ax.set_xlabel(name)
+    axis.set_label_text(name)
     if values.dtype.kind == "M":
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-    elif values.dtype.kind in "iu":
-        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif coordinate.dtype.kind != values.dtype.kind == "i":
+        some = values[:: -(-len(values) // 8)]
+        axis.set_ticks(some, [plain(name, 10) for name in coordinate.values[some]])
+    else:
+        whole = values.dtype.kind in "iu"
+        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
     return values
 
 
@@ -64,6 +69,13 @@ def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], **options:
     texts = ax.legend(handles, ["name"] * len(handles), frameon=False, **options).get_texts()
     for text, name in zip(texts, names, strict=True):
         text.set_text(plain(name, 40))
+
+
+def at_level(array: xr.DataArray, level: dict[Any, int]) -> str:
+    """A sentence that says which `level` of a volume `array` is, if it is one."""
+    known = [dim for dim in level if dim in array.coords]
+    words = [place(array, known), *(f"{dim} {level[dim]}" for dim in level if dim not in known)]
+    return f" At {', '.join(filter(None, words))}." * bool(level)
 
 
 def place(array: xr.DataArray, names: Iterable[Any]) -> str:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from fieldfit.data.region import latitude_name, longitude_name
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
-from fieldfit.reporting.labels import COLOURS, GREY, label, place, plain, positions, set_x
+from fieldfit.reporting.labels import COLOURS, GREY, along, at_level, label, plain
 
 _LAND = "#c9ccd1"
 
@@ -42,11 +42,11 @@ def field(
         raise DataError(f"{values.name!r} is one number, not a field. Keep a dimension to draw.")
     if level := plane(values):
         values = values.isel(level)
-        ax.set_title(plain(place(values, level)), loc="right", fontsize="small")
+        ax.set_title(plain(at_level(values, level).strip(" .")), loc="right", fontsize="small")
     pair = horizontal(values)
     if pair is None:
         ax.axhline(0, color=GREY, linewidth=0.6, visible=signed)
-        x = set_x(ax, values[values.dims[0]])
+        x = along(ax.xaxis, values[values.dims[0]])
         ax.plot(x, values.values, color=COLOURS[0], marker="o" if values.size < 20 else "")
         ax.set_ylabel(label(values))
         return
@@ -132,8 +132,7 @@ def _cells(values: xr.DataArray, ax: Axes, pair: tuple[str, str], style: dict[st
     across, up = pair
     if values.ndim == 2 and values[across].ndim == values[up].ndim == 1:
         values = values.transpose(values[up].dims[0], values[across].dims[0])
-        x, (y, name) = set_x(ax, values[across]), positions(values[up])
-        ax.set_ylabel(name)
+        x, y = along(ax.xaxis, values[across]), along(ax.yaxis, values[up])
         rows, columns = np.argsort(y), np.argsort(x)
         return ax.pcolormesh(x[columns], y[rows], values.values[rows][:, columns], **style)
     ax.set(xlabel=label(values[across]), ylabel=label(values[up]))

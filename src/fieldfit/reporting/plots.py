@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from fieldfit.reporting.labels import COLOURS, GREY, INK, label, legend, plain, positions, set_x
+from fieldfit.reporting.labels import COLOURS, GREY, INK, along, label, legend, plain, positions
 from fieldfit.reporting.maps import field
 from fieldfit.validation.skill import Skill
 
@@ -30,7 +30,7 @@ def curves(
 
     They are drawn against `x`, by default their last coordinate.
     """
-    across = set_x(ax, values[values.dims[-1]] if x is None else x)
+    across = along(ax.xaxis, values[values.dims[-1]] if x is None else x)
     names = values[values.dims[0]].values.tolist() if values.ndim == 2 else [""]
     lines = []
     for number, (name, row) in enumerate(zip(names, np.atleast_2d(values.values), strict=True)):
@@ -84,7 +84,7 @@ def forecast(
         x = positions(observed["time"])[0]
         drawn["data"] = ax.plot(x, observed.values, color=INK, linewidth=0.9, zorder=3)[0]
     for run in predicted.transpose("init", ...) if "init" in predicted.dims else [predicted]:
-        x = set_x(ax, run["valid_time" if "lead" in run.dims else "time"].rename("time"))
+        x = along(ax.xaxis, run["valid_time" if "lead" in run.dims else "time"].rename("time"))
         if "member" in run.dims:
             low, high = np.quantile(run.values, [0.05, 0.95], axis=run.get_axis_num("member"))
             drawn["90% of members"] = ax.fill_between(
@@ -92,7 +92,7 @@ def forecast(
             )
             run = run.mean("member")
         drawn["forecast"] = ax.plot(
-            x, run.values, "-o", color=COLOURS[0], markevery=[0], markersize=4
+            x, run.values, "-o", color=COLOURS[0], linewidth=2, markevery=[0]
         )[0]
     ax.set_ylabel(label(predicted))
     ax.margins(x=0.01)

@@ -44,7 +44,9 @@ class Findings:
     def stable_or_not(self) -> str:
         """That verdict in plain words, with its evidence."""
         is_stable = self.stability.verdict in ("decays", "bounded")
-        return f"{'Stable' if is_stable else 'Not stable'}. {self.stability}"
+        region = diagnostics.trapping_region(self.model) if is_stable else None
+        proof = "" if region is None else f"\nIt has a trapping region. {region}"
+        return f"{'Stable' if is_stable else 'Not stable'}. {self.stability}{proof}"
 
     @cached_property
     def has_feedback(self) -> bool:

@@ -62,6 +62,8 @@ class Trial:
 
     def errors(self) -> Array:
         """Shape (3, leads): the model's, persistence's and climatology's, as in a `Choice`."""
+        if self.model.dynamics.stride > 1:
+            raise DataError("The model skips samples, which only a validation can score.")
         later = self.samples.last(len(self.samples) - self.unseen)
         runs = HeldOut(later, _all_states(self.model, later), None)
         own = runs.score([self.model.dynamics] * len(runs.folds))
