@@ -151,7 +151,8 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
     while standing := [entry for entry in ranked if entry.failure is None]:
         best = standing[0]
         leaders = {entry.candidate.complexity: entry for entry in reversed(standing)}
-        kind = next(k for k in sorted(leaders) if _holds_out(leaders[k], leaders, samples))
+        unbeaten = (kind for kind in leaders if _holds_out(leaders[kind], leaders, samples))
+        kind = min(unbeaten, default=best.candidate.complexity)
         tied = (1 + _TIE) * leaders[kind].value + _EXACT
         winner = min(
             (e for e in standing if e.candidate.complexity == kind and e.value <= tied),
@@ -170,35 +171,40 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
 
 
 def _holds_out(entry: _Entry, leaders: dict[Complexity, _Entry], samples: Samples) -> bool:
-    """Whether the best of no other class clearly beats the best of this one."""
+    """Whether the best of a class stands against the best of all the others."""
     for kind, rival in leaders.items():
-        # Without inputs, delays and seasons are offered against a plain linear model only once
-        # the one-step evidence has shown them to be real, which is the far sharper test.
-        shown = (entry.candidate.complexity, kind, samples.input_count) == _SHOWN
-        if _clearly_beats(rival, entry, 0.0 if shown else _STANDARD_ERRORS):
+        gain, doubt = _gain(rival, entry)
+        # Without inputs, delays and seasons meet a plain linear model only if the one-step
+        # evidence, a far sharper test, has shown them to be real. They get the doubt's benefit.
+        if (entry.candidate.complexity, kind, samples.input_count) == _SHOWN:
+            if gain + doubt > _LEAST_GAIN:
+                return False
+        elif gain > doubt and rival.value < (1 - _LEAST_GAIN) * entry.value - _EXACT:
             return False
     return True
 
 
-def _clearly_beats(best: _Entry, simpler: _Entry, standard_errors: float) -> bool:
-    assert best.score is not None and simpler.score is not None
-    if simpler.value - best.value <= _LEAST_GAIN * simpler.value + _EXACT:
-        return False
+def _gain(rival: _Entry, entry: _Entry) -> tuple[float, float]:
+    """The share of the error that the rival saves, and how much of that may be chance."""
+    assert rival.score is not None and entry.score is not None
     # Relative gains, so that the part of time with the largest errors doesn't decide alone.
-    ours, theirs = best.score.by_part, simpler.score.by_part
-    gains = (theirs - ours) / (theirs + ours + _EXACT)
-    return bool(gains.mean() > standard_errors * gains.std(ddof=1) / np.sqrt(len(gains)))
+    theirs, ours = rival.score.by_part + _EXACT, entry.score.by_part + _EXACT
+    gains = 2 * (ours - theirs) / (ours + theirs) * (entry.value > _EXACT)
+    return float(gains.mean()), float(_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
     if winner is best:
         reason = f"It had the lowest held-out error of {len(ranked)} candidates"
-        failed = ranked.index(best)
-        return reason + (f", after {failed} that didn't hold up in long runs." if failed else ".")
+        if failed := ranked.index(best):
+            return f"{reason}, after {failed} set aside (the first: {ranked[0].failure})."
+        return f"{reason}."
+    why = "it is the simplest that none clearly beats"
+    if winner.candidate.complexity > best.candidate.complexity:
+        why = "none clearly beats it, and its terms are borne out one step ahead"
     return (
-        f"Of {len(ranked)} candidates it is the simplest that none clearly beats: the best, "
-        f"{best.candidate.settings}, had {1 - best.value / winner.value:.1%} less held-out error, "
-        "which is within the noise."
+        f"Of {len(ranked)} candidates {why}: the best, {best.candidate.settings}, had "
+        f"{1 - best.value / (winner.value or 1):.1%} less held-out error, which is within the noise."
     )
 
 

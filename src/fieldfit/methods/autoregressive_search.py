@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from fieldfit.errors import DataError
+from fieldfit.errors import DataError, DivergenceError
 from fieldfit.methods.autoregressive_design import Design, Structure
+from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.interface import Candidate, Complexity, Contest
 from fieldfit.methods.samples import Samples
 
@@ -26,9 +27,10 @@ _MOST_WORK, _MOST_REFINED = 3e8, 600
 _DECISIVE = 10.0
 # Held-out errors below this share of the mean's can tell fine differences apart.
 _PRECISE = 0.5
-_LEAST_GAIN = 0.005
+_LEAST_GAIN, _CLEAR_GAIN = 0.005, 0.02
 # A candidate with this many times the best error so far is not worth improving.
 _HOPELESS = 5.0
+_STRONGER = 1.1
 
 Settings = Any
 """An `Autoregressive`."""
@@ -150,7 +152,14 @@ class Search:
             memories = [self.given.memory] if self.given.memory else self._memories[::-1]
             shorter = (replace(best, modes=count, memory=m) for m in memories if m <= best.memory)
             larger += [s for s in shorter if self._affordable(self._shape(s))][:1]
-        return self._best_of(best, larger, patience=2)
+        if self._score(best) < _PRECISE:
+            return self._best_of(best, larger, patience=2)
+        # Noisy scores flatter the higher modes, whose patterns the held-out blocks helped to shape.
+        for settings in larger:
+            if self._score(settings) > (1 - _CLEAR_GAIN) * self._score(best):
+                break
+            best = settings
+        return best
 
     def _polished(self, best: Settings, memories: list[int]) -> Settings:
         """Where free runs are precise enough to judge it, refine and vary the ridge."""
@@ -196,16 +205,21 @@ class Search:
 
     def _score(self, settings: Settings) -> float:
         if settings not in self._scores:
-            self._scores[settings] = self.contest.score(self.candidate(settings))
+            self._scores[settings] = self.contest.score(self.candidate(settings, vetted=True))
         return self._scores[settings]
 
-    def candidate(self, settings: Settings) -> Candidate:
+    def candidate(self, settings: Settings, vetted: bool = False) -> Candidate:
         """The candidate of settings that are all filled in."""
         design = self._design(self._shape(settings))
         classes = (Complexity.LINEAR_WITH_MEMORY, Complexity.NONLINEAR, Complexity.HIGH_ORDER)
-        how = settings.ridge, settings.sparse, settings.refine
-        complexity = classes[min(settings.degree, 3) - 1]
-        return Candidate(settings, complexity, lambda held_out: design.fit(held_out, *how))
+
+        def fit(held_out: int | None) -> DelayMap:
+            dynamics = design.fit(held_out, settings.ridge, settings.sparse, settings.refine)
+            if vetted and held_out is None and settings.degree > 1:
+                _check_bounded(dynamics, self.samples)
+            return dynamics
+
+        return Candidate(settings, classes[min(settings.degree, 3) - 1], fit)
 
     def _shape(self, settings: Settings) -> Structure:
         size = settings.modes or self.samples.size
@@ -226,3 +240,19 @@ class Search:
         except DataError:
             return False
         return shape.size * width**3 <= _MOST_WORK and width <= len(self.samples)
+
+
+def _check_bounded(dynamics: DelayMap, samples: Samples) -> None:
+    """Raise `DataError` if a nonlinear map can escape, as polynomials do just outside their data.
+
+    Noisy runs start all over the record. Their inputs are the record's, backwards and stronger.
+    """
+    rows = samples.rows(dynamics.window - 1)
+    at = rows[np.linspace(len(rows) - 1, 0, 6).astype(np.intp)]
+    ahead = np.arange(1, min(10 * len(samples), 10_000) + 1)
+    inputs = _STRONGER * samples.inputs[(at[:, None] - ahead) % len(samples)]
+    phase = (samples.phase[at, None] + ahead / (samples.period or np.inf)) % 1
+    try:
+        dynamics.run(dynamics.start(samples, at), inputs, phase, 1, np.random.default_rng(0))
+    except DivergenceError as error:
+        raise DataError(f"a stress run diverged after {error.step} steps") from None
