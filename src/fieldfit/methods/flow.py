@@ -18,6 +18,8 @@ TOLERANCE = 1e-8
 NOISY_TOLERANCE = 1e-5
 _NOISE_SAMPLES = 2000
 _WIDEST_SUM = 24
+# Kicks with this share of the sensors' variance are too small to measure, so they are assumed.
+_UNSEEN = 1e-3
 _NUDGE = 1e-4
 
 
@@ -189,4 +191,4 @@ def _process_noise(tendency: Expansion, samples: Samples, rows: Array, sensor: A
     process = (axes * excess) @ axes.T
     # Smooth errors add up faster than kicks do, but no kick is larger than a step's whole error.
     scale = np.minimum(scale, np.sqrt(most / np.diag(process).clip(1e-200)))
-    return process * np.outer(scale, scale)
+    return process * np.outer(scale, scale) + np.diag(_UNSEEN * sensor)

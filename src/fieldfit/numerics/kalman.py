@@ -6,9 +6,9 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.integrate import integrator
 
-LONGEST = 100
+LONGEST = 200
 # No fitted model is exact, so the filter always allows it this share of the sensors' variance.
-_LEAST_PROCESS = 1e-4
+_LEAST_PROCESS = 1e-6
 # An estimate this many standard deviations from its sample has lost the track.
 _LOST = 5.0
 
