@@ -8,18 +8,26 @@ from fieldfit.methods.interface import Equation, Symbol
 from fieldfit.numerics.arrays import Array
 
 
+def printed_frame(equation: Equation, encoding: Encoding) -> tuple[Array, Array]:
+    """For each of the equation's variables: where the user's is zero, and the size of one unit."""
+    zero, size = encoding.zero, encoding.basis.size
+    # Harmonics have no units, and they and filters keep their origin.
+    origin, scales = equation.right.origin.copy(), np.ones(len(equation.symbols))
+    for position, (kind, number, _) in enumerate(equation.symbols):
+        if kind == "state":
+            origin[position], scales[position] = zero[number], encoding.state_scales[number]
+        if kind == "input":
+            origin[position] = zero[size + number]
+        if kind in ("input", "filter"):
+            scales[position] = 1 / encoding.input_basis.weights[number]
+    return origin, scales
+
+
 def coefficient_table(equation: Equation, encoding: Encoding) -> xr.Dataset:
     """`coefficients` (state, term), and their `standard_errors` where those are known."""
     size = len(equation.right.coefficients)
     zero, state_scales = encoding.zero, encoding.state_scales
-    # Other symbols, such as harmonics, have no units and keep their origin.
-    origin, scales = equation.right.origin.copy(), np.ones(len(equation.symbols))
-    for position, (kind, number, _) in enumerate(equation.symbols):
-        if kind == "state":
-            origin[position], scales[position] = zero[number], state_scales[number]
-        elif kind == "input":
-            origin[position] = zero[encoding.basis.size + number]
-            scales[position] = 1 / encoding.input_basis.weights[number]
+    origin, scales = printed_frame(equation, encoding)
     right = equation.right.about(origin)
     terms, coefficients = right.terms, right.coefficients.copy()
     errors = equation.errors if right is equation.right else None

@@ -81,7 +81,8 @@ def _lazily(decoder: Decoder, states: Array, shapes: Array | None) -> Any:
     import dask.array
 
     cells = decoder.columns.stop - decoder.columns.start
-    room, chunks = max(1, _CHUNK_VALUES // cells), []
+    room = max(1, _CHUNK_VALUES // cells)
+    chunks: list[int] = []
     for size in reversed(states.shape[:-1]):
         chunks.insert(0, min(size, room))
         room = max(1, room // size)

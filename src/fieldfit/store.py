@@ -27,7 +27,7 @@ def save_tree(tree: Any, path: PathLike) -> None:
             {"fieldfit_format": FORMAT, "checksum": _checksum(text, arrays), "tree": text}
         )
         for name, array in arrays.items():
-            dims = [f"n{size}" for size in array.shape]
+            dims = [f"axis{axis}_{size}" for axis, size in enumerate(array.shape)]
             for dim, size in zip(dims, array.shape, strict=True):
                 if dim not in file.dimensions:
                     file.createDimension(dim, size)

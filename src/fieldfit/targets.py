@@ -59,7 +59,7 @@ def target_of(
     if not weights.any():
         raise DataError(f"The target {target!r} doesn't vary. Name another variable.")
     weighted = np.nan_to_num(basis.maps[:, columns]) * weights
-    readout = np.linalg.qr(weighted.T, mode="r").T
+    readout = np.transpose(np.linalg.qr(weighted.T, mode="r"))
     floor = float(np.sum((basis.remainder[columns] * weights) ** 2))
     return Target(readout, samples.states @ readout, floor)
 

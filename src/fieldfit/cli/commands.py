@@ -116,8 +116,10 @@ def forecast(
     anomalies
         Leave out the mean and the seasonal cycle.
     """
+    from fieldfit.numerics.compiled import interpreting
+
     fitted = _load(model, [*files, inputs], output)
-    with reading.cluster():
+    with reading.cluster(), interpreting():
         result = fitted.forecast(
             reading.read(files, resample_to=fitted.encoding.clock),
             steps,
@@ -164,8 +166,10 @@ def simulate(
     anomalies
         Leave out the mean and the seasonal cycle.
     """
+    from fieldfit.numerics.compiled import interpreting
+
     fitted = _load(model, [*files, inputs], output)
-    with reading.cluster():
+    with reading.cluster(), interpreting():
         result = fitted.simulate(
             reading.read(files, resample_to=fitted.encoding.clock) if files else None,
             steps,

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. A command returns what to print."""
     try:
         with warnings.catch_warnings(), _progress_bar():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             text = app(arguments, exit_on_error=False, print_error=False)
         if text:
             print(_printable(text))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fieldfit.data.chunked import Chunked
 from fieldfit.data.region import latitude_name, longitude_name
 from fieldfit.data.units import same_unit
 from fieldfit.errors import DataError
@@ -82,16 +83,21 @@ class Layout:
             for index in np.ndindex(variable.shape)
         ]
 
-    def matrix(self, data: xr.Dataset) -> Any:
-        """The values (time, cells) of `data`, as a Dask array if they are chunked."""
-        parts = []
-        for variable in self.variables:
-            values = self.aligned(data, variable).data
-            parts.append(values.reshape(len(values), variable.cells))
-        if len(parts) == 1:
-            return parts[0]
-        # Column-major, because NumPy is slow along short rows.
-        return np.concatenate([p.T for p in parts]).T if parts else np.empty((len(data.time), 0))
+    def matrix(self, *runs: xr.Dataset) -> np.ndarray | Chunked:
+        """The values (time, cells) of the runs, one after another; lazy if any are chunked."""
+        arrays = [[self.aligned(run, v).data for v in self.variables] for run in runs]
+        if any(hasattr(values, "dask") for run in arrays for values in run):
+            return Chunked.stacked(arrays)
+        lengths = [run.sizes["time"] for run in runs]
+        if len(runs) == len(self.variables) == 1:
+            return arrays[0][0].reshape(lengths[0], self.cells)
+        dtype = np.result_type(np.float32, *{values.dtype for run in arrays for values in run})
+        # NumPy is slow along short rows.
+        matrix = np.empty((sum(lengths), self.cells), dtype, "F" if self.cells < 256 else "C")
+        for rows, run in zip(np.split(matrix, np.cumsum(lengths)[:-1]), arrays, strict=True):
+            for columns, values in zip(self.columns.values(), run, strict=True):
+                rows[:, columns] = values.reshape(len(rows), -1)
+        return matrix
 
     def aligned(self, data: xr.Dataset, variable: Variable) -> xr.Variable:
         """A variable of `data`, with its dimensions and cells in this layout's order."""
@@ -161,7 +167,7 @@ class Layout:
         arrays = {}
         for variable in self.variables:
             flat = values[variable.name]
-            shaped = flat.reshape(*flat.shape[:-1], *variable.shape)
+            shaped = flat.reshape((*flat.shape[:-1], *variable.shape))
             arrays[variable.name] = ((*dims, *variable.dims), shaped, dict(variable.attrs))
         space = {c.name: (c.dims, c.values.copy(), dict(c.attrs)) for c in self.coordinates}
         clash = {*dims, *coords} & {*arrays, *space}

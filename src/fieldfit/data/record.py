@@ -21,7 +21,7 @@ class Record:
     Attributes
     ----------
     outputs
-        Shape (rows, cells), a NumPy or a Dask array.
+        Shape (rows, cells), a NumPy array or `Chunked`.
     inputs
         Shape (rows, inputs).
     run, tick
@@ -49,10 +49,10 @@ class Record:
             like = Clock.of(longest["time"])
         clocks, ticks = zip(*(_timed(run, like, run is longest) for run in runs), strict=True)
         return cls(
-            _stacked([outputs.matrix(run) for run in runs]),
-            np.asarray(_stacked([inputs.matrix(run) for run in runs]), float),
+            outputs.matrix(*runs),
+            np.asarray(inputs.matrix(*runs), float),
             np.repeat(np.arange(len(runs)), [len(part) for part in ticks]),
-            _stacked(ticks),
+            np.concatenate(ticks),
             clocks,
         )
 
@@ -102,7 +102,3 @@ def _timed(run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clock, np.ndarra
         return replace(like, origin=0), time.values - time.values[0]
     clock = like if is_own else Clock.of(time, like)
     return clock, clock.ticks(time.values)
-
-
-def _stacked(parts: Sequence[Any]) -> Any:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)

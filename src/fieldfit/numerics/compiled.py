@@ -2,8 +2,11 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +17,9 @@ _OPTIONS: dict[str, Any] = {
 }
 _unregistered: list[Callable[..., Any]] = []
 _lock = threading.Lock()
+
+_INTERPRETED_OPERATIONS = 1e6
+_allowance = 0.0
 
 
 def helper(function: Function) -> Function:
@@ -26,7 +32,7 @@ def helper(function: Function) -> Function:
     return function
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, cost: Callable[..., float] | None = None) -> Function:
     """Compile `function` on its first call, cache it on disk and run it without the GIL."""
 
     @functools.cache
@@ -39,8 +45,33 @@ def kernel(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
+        global _allowance
         with _lock:
-            compiled = dispatcher()
-        return compiled(*arguments)
+            if _allowance > 0:
+                _allowance -= np.inf if cost is None else cost(*arguments)
+            compiled = None if _allowance > 0 else dispatcher()
+        if compiled is not None:
+            return compiled(*arguments)
+        with np.errstate(all="ignore"):
+            return function(*arguments)
 
     return cast(Function, call)
+
+
+def light_kernel(cost: Callable[..., float]) -> Callable[[Function], Function]:
+    """A kernel that `interpreting` may leave uncompiled. `cost` counts a call's operations."""
+    return functools.partial(kernel, cost=cost)
+
+
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """Run light kernels as plain Python, for as long as that is quicker than loading Numba.
+
+    This is for a process that makes one small run and ends.
+    """
+    global _allowance
+    _allowance = _INTERPRETED_OPERATIONS
+    try:
+        yield
+    finally:
+        _allowance = 0

@@ -56,7 +56,7 @@ class Expansion:
     @property
     def degree(self) -> int:
         """The highest degree among the terms whose coefficients are not all zero."""
-        used = itertools.compress(self.terms, self.coefficients.any(axis=0))
+        used = itertools.compress(self.terms, np.count_nonzero(self.coefficients, axis=0))
         return max(map(len, used), default=0)
 
     @cached_property
@@ -89,7 +89,7 @@ class Expansion:
     def program(self) -> Program:
         """The form that `evaluate` takes: about zero, and without unused terms."""
         centred = self.about(np.zeros_like(self.origin))
-        used = centred.coefficients.any(axis=0)
+        used = np.count_nonzero(centred.coefficients, axis=0) > 0
         terms = centred.terms if used.all() else tuple(itertools.compress(centred.terms, used))
         left, right, rows, height = plan(terms, self.origin.size)
         weights = np.zeros((len(self.coefficients), height))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.compiled import helper, kernel
+from fieldfit.numerics.compiled import helper, light_kernel
 from fieldfit.numerics.ensemble import DIVERGED, Advance
 from fieldfit.numerics.expansion import Expansion, evaluate_many, evaluate_one
 
@@ -44,7 +44,7 @@ def _combine(weights: Array, slopes: Array, i: int) -> float:
     return total
 
 
-@kernel
+@light_kernel(lambda left, right, weights, *rest: 14 * rest[-1].size * (weights.shape[1] + 15))
 def _integrate(
     left: Array,
     right: Array,

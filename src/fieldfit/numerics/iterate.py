@@ -3,12 +3,12 @@
 import numpy as np
 
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.compiled import kernel
+from fieldfit.numerics.compiled import light_kernel
 from fieldfit.numerics.ensemble import DIVERGED, Advance
 from fieldfit.numerics.expansion import Expansion, evaluate_many, evaluate_one
 
 
-@kernel
+@light_kernel(lambda left, right, weights, *rest: rest[-1].size * (weights.shape[1] + 10))
 def _iterate(
     left: Array, right: Array, weights: Array, initial: Array, forcing: Array, out: Array
 ) -> tuple[int, int]:

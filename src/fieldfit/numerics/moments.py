@@ -94,7 +94,7 @@ class Moments:
 
 
 def _triangle(parts: Sequence[Array]) -> Array:
-    return np.linalg.qr(np.concatenate(parts), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
 
 
 class FoldMoments:

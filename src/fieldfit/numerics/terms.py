@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.compiled import helper, kernel
+from fieldfit.numerics.compiled import helper, light_kernel
 
 Term = tuple[int, ...]
 Terms = tuple[Term, ...]
@@ -65,7 +65,7 @@ def multiply(left: Array, right: Array, work: Array, first: int) -> None:
             work[product, column] = work[a, column] * work[b, column]
 
 
-@kernel
+@light_kernel(lambda left, right, work, first: 2 * left.size * work.shape[1])
 def _multiply(left: Array, right: Array, work: Array, first: int) -> None:
     multiply(left, right, work, first)
 

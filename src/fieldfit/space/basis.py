@@ -1,6 +1,6 @@
 """The map between a field and its state: remove the climatology, weigh, project. And back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,11 +10,14 @@ from fieldfit.data.layout import Layout
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
 from fieldfit.space.climatology import Anomalies, Climatology
-from fieldfit.space.eofs import find_eofs, probes_for
-from fieldfit.space.scan import Sums, scan
+from fieldfit.space.eofs import find_eofs, sketch_size
+from fieldfit.space.scan import Columns, Sums, scan
+from fieldfit.space.sketch import Sketch
 
 # A time at which the cells that are seen hold less of the variance than this is a gap.
 _LEAST_SEEN = 0.6
+_COMPLETE = 0.999
+_FILLING_RANKS = (2, 4, 6, 8, 12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,19 +60,26 @@ class Basis:
         cls, matrix: Any, shapes: Array, layout: Layout, areas: Array, modes: int
     ) -> tuple["Basis", Array]:
         """The leading EOFs, with each variable given the same total variance; and the states."""
-        found = Climatology.of(matrix, shapes, probes_for(matrix, modes))
-        weights = np.zeros(layout.cells)
-        for columns in layout.columns.values():
-            total = areas[columns] @ found.variance[columns]
-            if total > 0:
-                weights[columns] = np.sqrt(areas[columns] / total) * (found.variance[columns] > 0)
+        sketch, precision = None, np.dtype(float)
+        if size := sketch_size(matrix.shape, modes):
+            # The sketch only starts the iteration, so the first rows can set the variables' scales.
+            rough = np.ones(layout.cells)
+            if len(layout.variables) > 1:
+                rough = Climatology.of(matrix[:32], shapes[:32, :1]).variance + 1e-60
+            precision = np.result_type(matrix.dtype, np.float32)
+            sketch = Sketch.of(_alike(layout, areas, rough).astype(precision), size)
+        found = Climatology.of(matrix, shapes, sketch)
+        weights = _alike(layout, areas, found.variance) * (found.variance > 0)
         require_variation(weights)
 
-        # Zeros stand in for a patchy cell's missing values; boosting it makes up for them.
-        boosted = weights / np.where(weights > 0, found.coverage, 1.0)
-        boosted = np.minimum(boosted, 4 * weights)
-        anomalies = Anomalies(shapes, found.coefficients, boosted)
-        patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketch * boosted)
+        total = len(matrix) * found.variance @ weights**2
+        anomalies = Anomalies(shapes, found.coefficients, weights.astype(precision))
+        patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketched, total)
+        # Missing values count as 0 at first, and then as what ever more of the modes make of them.
+        for rank in _FILLING_RANKS if found.coverage[weights > 0].mean() < _COMPLETE else ():
+            anomalies = replace(anomalies, fill=(amplitudes[:, :rank], patterns[:rank]))
+            start = None if found.sketched is None else amplitudes
+            patterns, amplitudes = find_eofs(matrix, anomalies, modes, start, total)
         filled = amplitudes.any(axis=1)
         variances = np.mean(amplitudes[filled] ** 2, axis=0)
         held = np.einsum("m,mc,mc->c", variances, patterns, patterns)
@@ -111,10 +121,9 @@ class Basis:
         """The states (rows, states) of a matrix (rows, cells). NaN where too much is missing."""
         anomalies = Anomalies(shapes, self.climatology, self.weights)
         if self.patterns is None:
-            values = anomalies(np.asarray(matrix), slice(None), slice(None), missing=np.nan)
+            values = anomalies(np.asarray(matrix), slice(None), slice(None), keep_missing=True)
             return values if self.size == self.weights.size else values[:, self.active]
         sums = scan("Projection", matrix, partial(_project, anomalies, self.patterns)).by_row
-        assert sums is not None
         states, patchy = sums[:, :-1], np.flatnonzero(sums[:, -1])
         if patchy.size:
             anomalies = Anomalies(shapes[patchy], self.climatology, self.weights)
@@ -136,6 +145,15 @@ class Basis:
         return (states.reshape(-1, len(maps)) @ maps).reshape(*states.shape[:-1], maps.shape[1])
 
 
+def _alike(layout: Layout, areas: Array, variance: Array) -> Array:
+    """Weights by area that give each variable a total variance of 1."""
+    weights = np.zeros(layout.cells)
+    for columns in layout.columns.values():
+        total = areas[columns] @ variance[columns]
+        weights[columns] = np.sqrt(areas[columns] / total) if total > 0 else 0.0
+    return weights
+
+
 def require_variation(weights: Array) -> None:
     """Refuse a record in which no cell has any weight."""
     if not weights.any():
@@ -145,16 +163,20 @@ def require_variation(weights: Array) -> None:
         )
 
 
-def _project(anomalies: Anomalies, patterns: Array, tile: Array, rows: slice, cells: slice) -> Sums:
-    values = anomalies(tile, rows, cells, missing=np.nan)
+def _project(
+    anomalies: Anomalies, patterns: Array, tile: Array, rows: slice, cells: Columns
+) -> Sums:
+    values = anomalies(tile, rows, cells, keep_missing=True)
     states = values @ patterns[:, cells].T
     return Sums(np.column_stack([states, ~np.isfinite(states[:, 0])]))
 
 
-def _fit_to_seen(anomalies: Anomalies, basis: Basis, *tile: Any) -> Sums:
+def _fit_to_seen(
+    anomalies: Anomalies, basis: Basis, tile: Array, rows: slice, cells: Columns
+) -> Sums:
     """The likeliest states, given only the cells that are seen."""
     assert basis.patterns is not None
-    values = anomalies(*tile, missing=np.nan)
+    values = anomalies(tile, rows, cells, keep_missing=True)
     noise = basis.lost_variance / len(basis.active) + 1e-12
     states = np.full((len(values), basis.size), np.nan)
     for row, anomaly in enumerate(values):

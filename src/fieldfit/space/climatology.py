@@ -8,9 +8,10 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
-from fieldfit.space.scan import Sums, scan
+from fieldfit.space.scan import Columns, Sums, patches, scan
+from fieldfit.space.sketch import Sketch
 
-_CACHED_VALUES = 2**17
+_PATCHY_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,106 +26,125 @@ class Climatology:
         Shape (cells,), of the anomalies. Exactly 0 for a cell that doesn't vary.
     coverage
         Shape (cells,): the share of the rows with any data in which the cell has a value.
-    sketch
-        Shape (probes, cells): the anomalies summed over time with each probe's weights.
+    sketched
+        Shape (rows, buckets): the anomalies' sketch, if one was asked for.
     """
 
     coefficients: Array
     variance: Array
     coverage: Array
-    sketch: Array
+    sketched: Array | None
 
     @classmethod
-    def of(cls, matrix: Any, shapes: Array, probes: Array | None = None) -> "Climatology":
-        """Fit `shapes` (rows, shapes) to each cell. `probes` is (rows, probes)."""
-        count = shapes.shape[1]
-        design = shapes if probes is None else np.hstack([shapes, probes])
+    def of(cls, matrix: Any, shapes: Array, sketch: Sketch | None = None) -> "Climatology":
+        """Fit `shapes` (rows, shapes) to each cell; in the sketch's precision if there is one."""
+        count, dtype = shapes.shape[1], float if sketch is None else sketch.weights.dtype
         # Sums are taken about a typical value, or squaring would lose small anomalies' digits.
-        first = np.asarray(matrix[:1], float)[0]
+        first = np.asarray(matrix[:1], dtype)[0]
         known = np.isfinite(first)
-        offset = np.where(known, first, first[known].mean() if known.any() else 0.0)
-        found = scan("Mean and season", matrix, partial(_sums, design, offset))
-        assert found.by_row is not None and found.by_column is not None
-        sums, squares, seen = found.by_column[:-2], found.by_column[-2], found.by_column[-1]
+        offset = np.where(known, first, first[known].mean() if known.any() else 0).astype(dtype)
+        kernel = partial(_sums, shapes.astype(dtype, copy=False), offset, sketch)
+        by_row, by_column, _ = scan("Mean and season", matrix, kernel)
+        sums, squares, seen = by_column[:-2], by_column[-2], by_column[-1]
         if not np.isfinite(squares).all():
             raise DataError(
                 "The data hold an infinite or absurdly large value. Mark it as missing, with NaN."
             )
-        filled = found.by_row[:, 0] > 0
-        present = design if filled.all() else design[filled]
+        filled = by_row[:, -1] > 0
+        present = shapes if filled.all() else shapes[filled]
 
         # The tiny ridge gives the plain mean to a part of the cycle that is never seen.
-        ridge = np.diag([0.0] + [1e-9 * len(present)] * (count - 1))
-        products = present.T @ present[:, :count]
-        fitted = np.linalg.pinv(products[:count] + ridge, rcond=1e-13) @ sums[:count]
+        ridge = np.diag([0.0] + [1e-10 * len(present)] * (count - 1))
+        fitted = np.linalg.pinv(present.T @ present + ridge, rcond=1e-14) @ sums
         patchy = np.flatnonzero((seen > 0) & (seen < len(present)))
-        if patchy.size:
-            pairs = scan("Missing cells", matrix[:, patchy], partial(_seen_pairs, shapes)).by_column
-            assert pairs is not None
+        for start in range(0, patchy.size, _PATCHY_AT_ONCE):
+            some = patchy[start : start + _PATCHY_AT_ONCE]
+            pairs = scan("Missing cells", matrix[:, some], partial(_seen_pairs, shapes)).by_column
             normal = pairs.T.reshape(-1, count, count) + ridge
-            fitted[:, patchy] = np.linalg.solve(normal, sums[:count, patchy].T[..., None])[..., 0].T
+            fitted[:, some] = np.linalg.solve(normal, sums[:, some].T[..., None])[..., 0].T
 
         # What the ridge leaves unexplained is not an anomaly.
-        left = squares - np.einsum("sc,sc->c", fitted, sums[:count] + ridge @ fitted)
-        rounding = 1e-13 * squares + seen * (1e-15 * offset) ** 2
+        left = squares - np.einsum("sc,sc->c", fitted, sums)
+        left -= np.einsum("s,sc,sc->c", np.diag(ridge), fitted, fitted)
+        rounding = 100 * np.finfo(dtype).eps * squares + seen * (1e-15 * offset) ** 2
         variance = np.where(left > rounding, left, 0.0) / np.maximum(seen, 1)
-        sketch = sums[count:] - products[count:] @ fitted
+        sketched = None
+        if sketch is not None:
+            usual = sketch.add(fitted, np.zeros((count, sketch.size), dtype))
+            sketched = (by_row[:, :-1] - shapes @ usual) * filled[:, None]
         fitted[0] += offset
         fitted[:, seen == 0] = np.nan
-        return cls(fitted, variance, seen / max(len(present), 1), sketch)
+        return cls(fitted, variance, seen / max(len(present), 1), sketched)
 
 
-def cached_strips(tile: Array) -> list[slice]:
-    """Ranges of a tile's columns that are small enough to be worked on in cache."""
-    width = max(64, _CACHED_VALUES // max(len(tile), 1))
-    return [slice(start, start + width) for start in range(0, tile.shape[1], width)]
-
-
-def _sums(design: Array, offset: Array, tile: Array, rows: slice, columns: slice) -> Sums:
-    design, offset = design[rows].T, offset[columns]
-    by_column = np.empty((len(design) + 2, tile.shape[1]))
-    by_row = np.zeros((len(tile), 1))
-    for strip in cached_strips(tile):
-        values = tile[:, strip] - offset[strip]
+def _sums(
+    shapes: Array, offset: Array, sketch: Sketch | None, tile: Array, rows: slice, columns: Columns
+) -> Sums:
+    shapes, offset = shapes[rows], offset[columns]
+    by_column = np.zeros((shapes.shape[1] + 2, tile.shape[1]))
+    by_row = np.zeros((len(tile), 1 + (sketch.size if sketch else 0)), offset.dtype)
+    sketch = sketch and sketch.part(columns)
+    for some, cells in patches(tile):
+        values = tile[some, cells] - offset[cells]
         squares = np.einsum("rc,rc->c", values, values)
-        by_column[-1, strip] = len(tile)
-        by_row += values.shape[1]
+        by_column[-1, cells] += len(values)
+        by_row[some, -1] += values.shape[1]
         if np.isnan(squares).any():
-            missing = np.isnan(values)
-            values[missing] = 0.0
+            missing = np.isnan(values).view(np.uint8)
+            by_column[-1, cells] -= missing.sum(axis=0, dtype=np.uint32)
+            by_row[some, -1] -= missing.sum(axis=1, dtype=np.uint32)
+            _zero_missing(values)
             squares = np.einsum("rc,rc->c", values, values)
-            by_column[-1, strip] -= np.count_nonzero(missing, axis=0)
-            by_row[:, 0] -= np.count_nonzero(missing, axis=1)
         with np.errstate(invalid="ignore"):
-            by_column[:-2, strip], by_column[-2, strip] = design @ values, squares
+            by_column[:-2, cells] += shapes[some].T @ values
+        by_column[-2, cells] += squares
+        if sketch is not None:
+            sketch.part(cells).add(values, by_row[some])
     return Sums(by_row, by_column)
 
 
-def _seen_pairs(shapes: Array, tile: Array, rows: slice, columns: slice) -> Sums:
+def _seen_pairs(shapes: Array, tile: Array, rows: slice, columns: Columns) -> Sums:
     pairs = (shapes[rows, :, None] * shapes[rows, None, :]).reshape(len(tile), -1)
     return Sums(by_column=pairs.T @ ~np.isnan(tile))
 
 
+def _zero_missing(values: Array) -> None:
+    # Several times faster than assigning through a mask.
+    zero = np.zeros(values.shape[1], values.dtype)
+    np.add(np.fmax(values, zero), np.fmin(values, zero), out=values)
+
+
 @dataclass(frozen=True, eq=False)
 class Anomalies:
-    """Turns tiles of a matrix into weighted anomalies. Cells of weight 0 become 0."""
+    """Turns tiles of a matrix into weighted anomalies, in the precision of the `weights`.
+
+    Cells of weight 0 become 0. So do missing values, unless they are to be kept or there is a
+    `fill`: amplitudes (rows, modes) and patterns (modes, cells) that give them.
+    """
 
     shapes: Array
     coefficients: Array
     weights: Array
+    fill: tuple[Array, Array] | None = None
 
     def __call__(
-        self, tile: Array, rows: slice, columns: slice, dtype: Any = float, missing: float = 0.0
+        self, tile: Array, rows: slice, columns: Columns, keep_missing: bool = False
     ) -> Array:
-        shapes, weights = self.shapes[rows], self.weights[columns]
-        coefficients = self.coefficients[:, columns]
+        weights, dtype = self.weights[columns], self.weights.dtype
+        shapes = self.shapes[rows].astype(dtype, copy=False)
+        coefficients = self.coefficients[:, columns].astype(dtype, copy=False)
         result = np.empty_like(tile, dtype=dtype)
-        for strip in cached_strips(tile):
-            usual = coefficients[:, strip]
-            values = tile[:, strip] - (usual if len(usual) == 1 else shapes @ usual)
-            values *= weights[strip]
-            if np.isnan(values.sum()):
-                values[:, weights[strip] == 0] = 0.0
-                np.copyto(values, missing, where=np.isnan(values))
-            result[:, strip] = values
+        for some, cells in patches(tile):
+            usual = coefficients[:, cells]
+            usual = usual if len(usual) == 1 else shapes[some] @ usual
+            values = np.subtract(tile[some, cells], usual, out=result[some, cells])
+            values *= weights[cells]
+            if np.isnan(values.max(initial=0)):
+                if keep_missing or self.fill:
+                    values[:, weights[cells] == 0] = 0.0
+                else:
+                    _zero_missing(values)
+        if self.fill:
+            amplitudes, patterns = self.fill
+            np.copyto(result, amplitudes[rows] @ patterns[:, columns], where=np.isnan(result))
         return result

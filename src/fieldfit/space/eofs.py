@@ -1,25 +1,25 @@
-"""Empirical orthogonal functions, by the fastest accurate route for the data's shape."""
+"""Empirical orthogonal functions, by the fastest accurate route for the data's shape.
+
+The route depends on the shape alone, so chunked data give the result of the same data in memory.
+"""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from fieldfit.numerics.arrays import Array
 from fieldfit.space.climatology import Anomalies
-from fieldfit.space.scan import Sums, holds_whole, is_lazy, scan
+from fieldfit.space.scan import Columns, Sums, scan
 
-_MOST_FOR_GRAM = 2500
+# The exact routes cost the number of values times the shorter side.
+_NARROW, _MOST_EXACT_SIDE, _MOST_EXACT_VALUES = 256, 2500, 2**25
 _OVERSAMPLING = 10
-# Above this many multiplications, single precision is tried first.
-_COSTLY = 1e10
-# Modes below these shares of the first one's variance are rounding error.
-_SINGLE_RESOLVES, _DOUBLE_RESOLVES = 1e-5, 1e-14
-_SETTLED = 1e-3
-_MOST_ITERATIONS = 12
-
-Route = Literal["covariance", "snapshots", "iteration"]
+_SKETCH_VALUES = 2**23
+# Iteration stops when it has this share of all variance left to gain: less where passes are dear.
+_SETTLED, _SETTLED_IF_HUGE, _HUGE_VALUES = 1e-8, 1e-3, 2**28
+_MOST_ITERATIONS = 4
 
 
 class Eofs(NamedTuple):
@@ -29,156 +29,125 @@ class Eofs(NamedTuple):
     amplitudes: Array
 
 
-def route_for(matrix: Any) -> Route:
-    """An exact route through the Gram matrix of the short side, or else subspace iteration."""
-    rows, cells = matrix.shape
-    if cells <= min(rows, _MOST_FOR_GRAM) and holds_whole(matrix, "rows"):
-        return "covariance"
-    if rows <= _MOST_FOR_GRAM and holds_whole(matrix, "columns"):
-        return "snapshots"
-    return "iteration"
+def sketch_size(shape: tuple[int, int], modes: int) -> int:
+    """The buckets of the sketch that starts an iteration, or 0 if an exact route is faster."""
+    rows, cells = shape
+    if cells <= _NARROW or (min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES):
+        return 0
+    return min(cells, max(min(_SKETCH_VALUES // rows, 512), 3 * (modes + _OVERSAMPLING)))
 
 
-def probes_for(matrix: Any, modes: int) -> Array | None:
-    """Random weights in time, whose sums in the first pass start the iteration for free."""
-    if route_for(matrix) != "iteration":
-        return None
-    count = min(modes + _OVERSAMPLING, *matrix.shape)
-    return np.random.default_rng(0).standard_normal((len(matrix), count))
+def find_eofs(
+    matrix: Any, anomalies: Anomalies, modes: int, sketched: Array | None, total: float
+) -> Eofs:
+    """The leading EOFs: `modes` of them, or all that there are.
 
-
-def find_eofs(matrix: Any, anomalies: Anomalies, modes: int, sketch: Array) -> Eofs:
-    """The leading EOFs of the weighted anomalies: `modes` of them, or all that there are.
-
-    `sketch` (probes, cells) holds the anomalies' sums with `probes_for` the matrix.
+    With a sketch (rows, buckets) they are found by iteration. `total` is the sum of squares.
     """
-    route = route_for(matrix)
-    costly = matrix.size * min(matrix.shape) > _COSTLY
-    for dtype in (np.float32, float) if costly else (float,):
-        if route == "covariance":
-            gram = scan("EOFs", matrix, partial(_covariance, anomalies, dtype), "rows").total
-            patterns = _leading_vectors(gram, modes).T
-            eofs = Eofs(patterns, project(matrix, anomalies, patterns))
-        elif route == "snapshots":
-            gram = scan("EOFs", matrix, partial(_snapshots, anomalies, dtype), "columns").total
-            eofs = _from_series(matrix, anomalies, float, _leading_vectors(gram, modes))
-        else:
-            eofs = _iterate(matrix, anomalies, dtype, modes, sketch)
-        eofs, variances = _rotated(eofs, modes)
-        if variances[-1] > _SINGLE_RESOLVES * variances[0] and len(variances) >= modes:
+    if sketched is None:
+        return _exact(matrix, anomalies, modes)
+    return _iterated(matrix, anomalies, modes, sketched, total)
+
+
+def _exact(matrix: Any, anomalies: Anomalies, modes: int) -> Eofs:
+    """From the Gram matrix of the shorter side."""
+    if matrix.shape[1] <= len(matrix):
+        gram = scan("EOFs", matrix, partial(_covariance, anomalies), "rows").total
+        patterns = _leading_vectors(gram, modes).T
+        return _rotated(Eofs(patterns, project(matrix, anomalies, patterns)), modes)
+    gram = scan("EOFs", matrix, partial(_snapshots, anomalies), "columns").total
+    return _rotated(_from_series(matrix, anomalies, _leading_vectors(gram, modes))[0], modes)
+
+
+def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, total: float) -> Eofs:
+    settled = _SETTLED_IF_HUGE if np.prod(matrix.shape) > _HUGE_VALUES else _SETTLED
+    series = sketched @ _leading_vectors(sketched.T @ sketched, modes + _OVERSAMPLING)
+    for _ in range(_MOST_ITERATIONS):
+        eofs = None  # a wide field's patterns are too large to hold twice
+        eofs, before = _from_series(matrix, anomalies, np.linalg.qr(series)[0])
+        series = eofs.amplitudes
+        after = np.linalg.eigvalsh(series.T @ series)[::-1]
+        # Each half step gains less than the last, by the weakest mode's variance over the mode's.
+        gains = (after - before[: len(after)]) * after[-1] / after
+        if gains[:modes].sum() < settled * total:
             break
-    return eofs
+    assert eofs is not None
+    return _rotated(eofs, modes)
 
 
-def project(matrix: Any, anomalies: Anomalies, patterns: Array, dtype: Any = float) -> Array:
+def project(matrix: Any, anomalies: Anomalies, patterns: Array) -> Array:
     """The anomalies' products (rows, modes) with `patterns`, missing cells counting as 0."""
-    kernel = partial(_project, anomalies, patterns.astype(dtype, copy=False), False)
-    return _known(scan("Projection", matrix, kernel).by_row)
+    return scan("Projection", matrix, partial(_project, anomalies, patterns)).by_row
 
 
-def _known(part: Array | None) -> Array:
-    assert part is not None
-    return part
-
-
-def _covariance(anomalies: Anomalies, dtype: Any, *tile: Any) -> Sums:
-    values = anomalies(*tile, dtype)
+def _covariance(anomalies: Anomalies, tile: Array, rows: slice, columns: Columns) -> Sums:
+    values = anomalies(tile, rows, columns)
     return Sums(total=values.T @ values)
 
 
-def _snapshots(anomalies: Anomalies, dtype: Any, *tile: Any) -> Sums:
-    values = anomalies(*tile, dtype)
+def _snapshots(anomalies: Anomalies, tile: Array, rows: slice, columns: Columns) -> Sums:
+    values = anomalies(tile, rows, columns)
     return Sums(total=values @ values.T)
 
 
 def _project(
-    anomalies: Anomalies, patterns: Array, back: bool, tile: Array, rows: slice, columns: slice
+    anomalies: Anomalies, patterns: Array, tile: Array, rows: slice, columns: Columns
 ) -> Sums:
-    values = anomalies(tile, rows, columns, patterns.dtype)
-    amplitudes = values @ patterns[:, columns].T
-    return Sums(amplitudes, amplitudes.T @ values if back else None)
+    return Sums((anomalies(tile, rows, columns) @ patterns[:, columns].T).astype(float))
 
 
 def _regress(
-    anomalies: Anomalies, series: Array, back: bool, tile: Array, rows: slice, columns: slice
+    anomalies: Anomalies, series: Array, back: bool, tile: Array, rows: slice, columns: Columns
 ) -> Sums:
-    values = anomalies(tile, rows, columns, series.dtype)
+    values = anomalies(tile, rows, columns)
     patterns = series[rows].T @ values
-    return Sums(values @ patterns.T if back else None, patterns)
+    return Sums((values @ patterns.T).astype(float) if back else None, patterns)
 
 
-def _leading_vectors(gram: Array | None, count: int) -> Array:
-    size = len(_known(gram))
-    wanted = (max(0, size - count), size - 1)
+def _resolved(variances: Array, dtype: Any) -> Array:
+    """Which variances stand above rounding error."""
+    return variances > max(1e-14, 100 * np.finfo(dtype).eps ** 2) * variances.max()
+
+
+def _leading_vectors(gram: Array, count: int) -> Array:
+    wanted = (max(0, len(gram) - count), len(gram) - 1)
     values, vectors = scipy.linalg.eigh(gram, subset_by_index=wanted, check_finite=False)
-    return vectors[:, values > _DOUBLE_RESOLVES * values[-1]]
+    return vectors[:, _resolved(values, gram.dtype)][:, ::-1]
 
 
-def _from_series(matrix: Any, anomalies: Anomalies, dtype: Any, series: Array) -> Eofs:
-    """Orthonormal patterns that span those of `series` (rows, modes), with their amplitudes."""
-    at_once = holds_whole(matrix, "columns")
-    kernel = partial(_regress, anomalies, series.astype(dtype), at_once)
-    sums = scan("EOFs", matrix, kernel, "columns" if at_once else None)
-    patterns, mixing = _orthonormal(_known(sums.by_column))
-    if at_once:
-        return Eofs(patterns, _known(sums.by_row) @ mixing.T)
-    return Eofs(patterns, project(matrix, anomalies, patterns, dtype))
+def _from_series(matrix: Any, anomalies: Anomalies, series: Array) -> tuple[Eofs, Array]:
+    """Orthonormal patterns that span those of orthonormal `series` (rows, modes).
+
+    Also the falling sums of squares that the series hold.
+    """
+    # Whole columns give the patterns and their amplitudes in one pass.
+    at_once = isinstance(matrix, np.ndarray) and len(matrix) <= 2**14
+    kernel = partial(_regress, anomalies, series.astype(anomalies.weights.dtype), at_once)
+    amplitudes, patterns, _ = scan("EOFs", matrix, kernel, "columns" if at_once else None)
+
+    gram = scan("EOFs", patterns, _own_products, "columns").total
+    held, size = np.linalg.eigvalsh(gram)[::-1], np.sqrt(np.diag(gram)).clip(1e-150)
+    # The patterns are nearly orthogonal already, so whitening is as accurate as QR.
+    values, vectors = np.linalg.eigh(gram / np.outer(size, size))
+    kept = values > np.sqrt(np.finfo(patterns.dtype).eps)
+    mixing = (vectors[:, kept] / np.sqrt(values[kept])).T / size
+    patterns = mixing.astype(patterns.dtype) @ patterns
+    amplitudes = amplitudes @ mixing.T if at_once else project(matrix, anomalies, patterns)
+    return Eofs(patterns, amplitudes), held
 
 
-def _orthonormal(rows: Array) -> tuple[Array, Array]:
-    """Orthonormal rows with the span of `rows`, and the matrix that makes them from those."""
-    mixing = np.eye(len(rows))
-    # Whitening by the Gram matrix is far faster than QR; doing it twice makes it as accurate.
-    for _ in range(2):
-        gram = rows @ rows.T
-        size = np.sqrt(np.diag(gram)).clip(1e-150)
-        values, vectors = np.linalg.eigh(gram / np.outer(size, size))
-        kept = values > _DOUBLE_RESOLVES * values[-1]
-        step = (vectors[:, kept] / np.sqrt(values[kept])).T / size
-        rows, mixing = step @ rows, step @ mixing
-        if values[0] > 1e-2:
-            break
-    return rows, mixing
+def _own_products(tile: Array, rows: slice, columns: Columns) -> Sums:
+    values = tile.astype(float)
+    return Sums(total=values @ values.T)
 
 
-def _iterate(matrix: Any, anomalies: Anomalies, dtype: Any, modes: int, sketch: Array) -> Eofs:
-    """Subspace iteration, until a further step would add next to no variance."""
-    by_rows = is_lazy(matrix) and holds_whole(matrix, "rows")
-    patterns = _orthonormal(sketch)[0]
-    captured = 0.0
-    for _ in range(_MOST_ITERATIONS):
-        if by_rows:
-            # Whole rows give the amplitudes and the next patterns in one pass.
-            kernel = partial(_project, anomalies, patterns.astype(dtype), True)
-            sums = scan("EOFs", matrix, kernel, "rows")
-            eofs = Eofs(patterns, _known(sums.by_row))
-            ahead = _orthonormal(eofs.amplitudes.T)[1] @ _known(sums.by_column)
-            del sums, kernel
-            before, captured = _variance(eofs.amplitudes.T, modes), _variance(ahead, modes)
-            patterns = _orthonormal(ahead)[0]
-            del ahead
-        else:
-            if not captured:
-                eofs = Eofs(patterns, project(matrix, anomalies, patterns, dtype))
-            before = _variance(eofs.amplitudes.T, modes)
-            eofs = _from_series(matrix, anomalies, dtype, _orthonormal(eofs.amplitudes.T)[0].T)
-            captured = _variance(eofs.amplitudes.T, modes)
-        if captured - before < _SETTLED * captured:
-            break
-    return eofs
-
-
-def _variance(rows: Array, modes: int) -> float:
-    return float(np.linalg.eigvalsh(rows @ rows.T)[-modes:].sum())
-
-
-def _rotated(eofs: Eofs, modes: int) -> tuple[Eofs, Array]:
-    """The strongest uncorrelated modes within the patterns' span, and their variances."""
+def _rotated(eofs: Eofs, modes: int) -> Eofs:
+    """The strongest uncorrelated modes within the patterns' span."""
     triangle = np.linalg.qr(eofs.amplitudes, mode="r")
     _, sizes, rotation = np.linalg.svd(triangle, full_matrices=False)
-    count = min(modes, np.count_nonzero(sizes**2 > _DOUBLE_RESOLVES * sizes[0] ** 2))
-    patterns = rotation[:count] @ eofs.patterns
+    rotation = rotation[: min(modes, np.count_nonzero(_resolved(sizes**2, eofs.patterns.dtype)))]
+    patterns = rotation.astype(eofs.patterns.dtype) @ eofs.patterns
     # A sign that depends on neither the route nor the order of the cells.
-    sign = np.where(np.einsum("mc,mc,mc->m", patterns, patterns, patterns) < 0, -1.0, 1.0)
+    sign = np.where(np.einsum("mc,mc,mc->m", patterns, patterns, patterns) < 0, -1, 1)
     patterns *= sign[:, None]
-    return Eofs(patterns, eofs.amplitudes @ (rotation[:count].T * sign)), sizes[:count] ** 2
+    return Eofs(patterns, eofs.amplitudes @ (rotation.T * sign))

@@ -8,14 +8,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fieldfit import progress
+from fieldfit.data.chunked import Chunked
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.threads import parallel_map, serial_blas, thread_count
 
 _TILE_VALUES = 2**22
-_TASK_BYTES = 2**26
-_BATCH_BYTES = 2**27
+_CACHED_VALUES = 2**16
+_TASK_BYTES = 2**27
+_BATCH_BYTES = 2**26
 
 Whole = Literal["rows", "columns", None]
+Columns = slice | Array
 
 
 class Sums(NamedTuple):
@@ -24,30 +27,18 @@ class Sums(NamedTuple):
     `by_row` has the shape (rows, any), and `by_column` the shape (any, columns).
     """
 
-    by_row: Array | None = None
-    by_column: Array | None = None
-    total: Array | None = None
+    by_row: Any = None
+    by_column: Any = None
+    total: Any = None
 
 
-Kernel = Callable[[Array, slice, slice], Sums]
+Kernel = Callable[[Array, slice, Columns], Sums]
 """Takes a tile, which it must not change, and the rows and columns where it lies."""
 
-
-def is_lazy(matrix: Any) -> bool:
-    """Whether `matrix` is a Dask array."""
-    return hasattr(matrix, "dask")
+_Share = tuple[slice, Columns, Sums]
 
 
-def holds_whole(matrix: Any, whole: Literal["rows", "columns"]) -> bool:
-    """Whether tiles can span whole rows, or whole columns, without moving much data."""
-    if not is_lazy(matrix) or matrix.nbytes <= 4 * _BATCH_BYTES:
-        return True
-    across = 1 if whole == "rows" else 0
-    band = matrix.shape[across] * max(matrix.chunks[1 - across]) * matrix.dtype.itemsize
-    return matrix.numblocks[across] == 1 or band <= _BATCH_BYTES
-
-
-def scan(task: str, matrix: Any, kernel: Kernel, whole: Whole = None) -> Sums:
+def scan(task: str, matrix: Array | Chunked, kernel: Kernel, whole: Whole = None) -> Sums:
     """Apply `kernel` to every tile of `matrix`, and add up the results.
 
     Parameters
@@ -55,89 +46,121 @@ def scan(task: str, matrix: Any, kernel: Kernel, whole: Whole = None) -> Sums:
     task
         What the pass is for, to show while it runs.
     matrix
-        A NumPy or Dask array.
+        Shape (rows, columns).
     kernel
         It must be picklable, to run on a cluster.
     whole
         Whether each tile must hold whole rows, or whole columns.
     """
-    rows, columns = matrix.shape
-    totals: list[Any] = [None, None, None]
-    done = 0
-    for some_rows, some_columns, sums in (_lazy_sums if is_lazy(matrix) else _sums)(
-        matrix, kernel, whole
-    ):
-        for number, (part, place) in enumerate(
-            zip(sums, (some_rows, (..., some_columns), ...), strict=True)
-        ):
-            if part is None:
-                continue
-            if totals[number] is None:
-                shape = [(rows, *part.shape[1:]), (*part.shape[:-1], columns), part.shape][number]
-                totals[number] = np.zeros(shape)
-            totals[number][place] += part
-        done += (some_rows.stop - some_rows.start) * (some_columns.stop - some_columns.start)
-        progress.advance(task, done, rows * columns)
-    return Sums(*totals)
+    if isinstance(matrix, Chunked):
+        return _added(matrix.shape, _lazy_shares(task, matrix, kernel, whole))
+    return _added(matrix.shape, _shares(task, matrix, kernel, whole))
+
+
+def patches(tile: Array) -> Iterator[tuple[slice, slice]]:
+    """Parts of a tile that are small enough to be worked on in cache."""
+    rows, columns = tile.shape
+    width = min(columns, max(1024, _CACHED_VALUES // max(rows, 1)))
+    return itertools.product(_cuts(rows, _CACHED_VALUES // max(width, 1)), _cuts(columns, width))
 
 
 def _cuts(length: int, size: int) -> list[slice]:
     """Nearly equal slices of at most `size`."""
-    edges = np.linspace(0, length, -(-length // max(size, 1)) + 1).astype(int).tolist()
-    return list(map(slice, edges, edges[1:])) or [slice(0, 0)]
+    count = max(1, -(-length // max(size, 1)))
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
 
 
-def _sums(matrix: Array, kernel: Kernel, whole: Whole) -> Iterator[tuple[slice, slice, Sums]]:
-    rows, columns = matrix.shape
-    if whole == "rows":
-        height, width = _TILE_VALUES // max(columns, 1), columns
-    else:
-        height = rows if whole == "columns" else max(2048, _TILE_VALUES // max(columns, 1))
-        width = _TILE_VALUES // max(min(rows, height), 1)
-    tiles = list(itertools.product(_cuts(rows, height), _cuts(columns, width)))
-    for some in _cuts(len(tiles), 4 * thread_count()):
+def _tiles(rows: int, columns: int, whole: Whole) -> list[tuple[slice, slice]]:
+    height = {"rows": 1, "columns": rows, None: 2048}[whole]
+    height = max(height, _TILE_VALUES // max(columns, 1))
+    width = columns if whole == "rows" else _TILE_VALUES // max(min(rows, height), 1)
+    return list(itertools.product(_cuts(rows, height), _cuts(columns, width)))
+
+
+def _added(shape: tuple[int, ...], shares: Iterator[_Share]) -> Sums:
+    totals: list[Any] = [None, None, None]
+    for rows, columns, sums in shares:
+        for kind, (part, place) in enumerate(zip(sums, (rows, (..., columns), ...), strict=True)):
+            if part is not None and totals[kind] is None:
+                shapes = (shape[0], *part.shape[1:]), (*part.shape[:-1], shape[1]), part.shape
+                totals[kind] = np.zeros(shapes[kind], part.dtype)
+            if part is not None:
+                totals[kind][place] += part
+        del sums, part  # or they would be held while the next are computed
+    return Sums(*totals)
+
+
+def _shares(task: str, matrix: Array, kernel: Kernel, whole: Whole) -> Iterator[_Share]:
+    tiles = _tiles(len(matrix), matrix.shape[1], whole)
+    for some in _cuts(len(tiles), 8 * thread_count()):
+        progress.advance(task, some.start, len(tiles))
         results = parallel_map(lambda tile: kernel(matrix[tile], *tile), tiles[some])
         yield from ((*tile, sums) for tile, sums in zip(tiles[some], results, strict=True))
 
 
-def _lazy_sums(matrix: Any, kernel: Kernel, whole: Whole) -> Iterator[tuple[slice, slice, Sums]]:
+def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> Iterator[_Share]:
     import dask
 
-    if whole and matrix.numblocks[whole == "rows"] > 1:
-        cut, joined = (0, 1) if whole == "rows" else (1, 0)
-        length = max(1, _BATCH_BYTES // (matrix.shape[joined] * matrix.dtype.itemsize))
-        matrix = matrix.rechunk({joined: -1, cut: min(length, max(matrix.chunks[cut]))})
-    row_edges, column_edges = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
-    chunks = matrix.to_delayed()
-    shared = dask.delayed(kernel, traverse=False)
-    # A task takes several short chunks, so that its sums by column are small beside its data.
-    group = _TASK_BYTES // (int(np.prod(matrix.chunksize)) * matrix.dtype.itemsize)
+    if whole == "rows":
+        matrix = matrix.rechunked(max(1, _TILE_VALUES // matrix.shape[1]), None)
+    elif whole == "columns":
+        matrix = matrix.rechunked(None, max(1, _TILE_VALUES // len(matrix)))
+    shared, workers = dask.delayed(kernel, traverse=False), _workers()
     tasks = []
-    for some in _cuts(matrix.numblocks[0], group):
-        rows = slice(row_edges[some.start], row_edges[some.stop])
-        for j, columns in enumerate(map(slice, column_edges, column_edges[1:])):
-            sums = dask.delayed(_apply)(shared, list(chunks[some, j]), rows, columns)
-            tasks.append((rows, columns, sums))
+    for chunks, edges, cells, columns in matrix.columns():
+        # A task takes several short chunks, so that its sums by column are small beside its data.
+        height = int(np.diff(edges).max())
+        fitting = _TASK_BYTES // ((cells[-1] + 1) * height * matrix.dtype.itemsize or 1)
+        for some in _cuts(len(chunks), min(fitting, -(-256 // height), len(chunks) // workers)):
+            rows = slice(edges[some.start], edges[some.stop])
+            place = rows, _as_slice(cells), _as_slice(columns)
+            tasks.append((place, dask.delayed(_apply)(shared, chunks[some], *place, whole)))
 
     # Batches bound the memory that finished sums take; the first shows how large they are.
-    workers = _lazy_workers()
-    count = workers
-    while tasks:
-        batch, tasks = tasks[:count], tasks[count:]
+    done, count = 0, workers
+    while batch := tasks[done : done + count]:
+        progress.advance(task, done, len(tasks))
         with serial_blas():
-            results = dask.compute(*(sums for _, _, sums in batch))
+            results = list(dask.compute(*(sums for _, sums in batch)))
         size = sum(part.nbytes for part in results[0] if part is not None)
-        count = workers * int(np.clip(_BATCH_BYTES // (workers * size + 1), 1, 16))
-        yield from ((*task[:2], sums) for task, sums in zip(batch, results, strict=True))
-        del results
+        done, count = done + count, workers * int(np.clip(_BATCH_BYTES // (workers * size), 1, 16))
+        for (rows, _, columns), _ in batch:
+            yield rows, columns, results.pop(0)
 
 
-def _apply(kernel: Kernel, chunks: Sequence[Array], rows: slice, columns: slice) -> Sums:
-    block = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
-    return kernel(block, rows, columns)
+def _as_slice(positions: Array) -> Columns:
+    first, last = int(positions[0]), int(positions[-1])
+    return slice(first, last + 1) if last - first + 1 == len(positions) else positions
 
 
-def _lazy_workers() -> int:
+def _within(positions: Columns, some: slice) -> Columns:
+    if isinstance(positions, slice):
+        return slice(positions.start + some.start, positions.start + some.stop)
+    return positions[some]
+
+
+def _apply(
+    kernel: Kernel,
+    chunks: Sequence[Array],
+    rows: slice,
+    cells: Columns,
+    columns: Columns,
+    whole: Whole,
+) -> Sums:
+    """The sums of chunks that follow one another in time."""
+    flat = [chunk.reshape(len(chunk), -1) for chunk in chunks]
+    shape = rows.stop - rows.start, flat[0][:0, cells].shape[1]
+
+    def shares() -> Iterator[_Share]:
+        for some in _cuts(shape[1], shape[1] if whole else _TILE_VALUES // max(shape[0], 1)):
+            parts = [chunk[:, _within(cells, some)] for chunk in flat]
+            tile = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            yield slice(None), some, kernel(tile, rows, _within(columns, some))
+
+    return _added(shape, shares())
+
+
+def _workers() -> int:
     """The threads of the open cluster, or else this machine's."""
     if "distributed" in sys.modules:
         try:

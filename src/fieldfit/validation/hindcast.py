@@ -72,8 +72,8 @@ class Hindcast:
         at = at[(samples.age[at + steps] >= steps + warmup - 1) & (self._row[at + 1] >= test.start)]
         if not at.size:
             raise DataError(
-                f"The {test.stop - test.start} held-out samples hold no stretch of {steps} steps to "
-                "forecast. Give a shorter horizon, an earlier split or fewer folds."
+                f"The {test.stop - test.start} held-out samples hold no stretch of {steps} steps "
+                "to forecast. Give a shorter horizon, an earlier split or fewer folds."
             )
         basis = model.encoding.basis
         self._cost = max(members, 1) * max(len(leads) * basis.weights.size, steps * basis.size)
@@ -133,7 +133,7 @@ class Hindcast:
         )
         anomalies = Anomalies(shapes, basis.climatology, np.ones(basis.weights.size))
         values = np.asarray(self._record.outputs[self._row[wanted]])
-        return anomalies(values, slice(None), slice(None), missing=np.nan)[inverse]
+        return anomalies(values, slice(None), slice(None), keep_missing=True)[inverse]
 
     def _forecast(
         self, model: Model, at: Array, rng: np.random.Generator

@@ -47,22 +47,30 @@ class Skill:
         """The name of the first series."""
         return str(self.scores["series"].values[0])
 
-    def beats(self, forecaster: str) -> float:
-        """The last lead at which the model's gain over `forecaster` is beyond noise, or 0.
-
-        Leads count from the first at which it is, until one at which it no longer is.
-        """
+    def beats(self, forecaster: str) -> tuple[float, float] | None:
+        """The first and last lead of the first spell in which the model's gain is beyond noise."""
         low = self.intervals["gain"].sel(forecaster=forecaster, bound="low").isel(series=0)
-        ahead = low.values > 0
+        ahead, leads = low.values > 0, low["lead"].values.tolist()
         first = int(ahead.argmax())
         length = int(np.append(ahead[first:], False).argmin())
-        return low["lead"].values[first + length - 1].item() if length else 0
+        return (leads[first], leads[first + length - 1]) if length else None
+
+    def verdict(self, forecaster: str) -> str:
+        """What `beats` says, as a sentence."""
+        spell, lead = self.beats(forecaster), self.scores["lead"]
+        if spell is None:
+            return f"The model doesn't clearly beat {forecaster}."
+        (first, last), unit = spell, f" {lead.attrs['units']}".removesuffix(" 1")
+        span = "up to" if first == lead[0] else f"from {first:g} to"
+        end = ", the longest tested" if last == lead[-1] else ""
+        return f"The model clearly beats {forecaster} at leads {span} {last:g}{unit}{end}."
 
     def to_dataset(self) -> xr.Dataset:
         """All scores in one Dataset: `rmse`, `rmse_interval`, `rmse_by_month`, `rmse_of_sst`..."""
         merged = self.scores.copy()
-        for suffix, part in (("interval", self.intervals), ("by_month", self.by_month or {})):
-            merged.update({f"{name}_{suffix}": part[name] for name in part})
+        for suffix, part in (("interval", self.intervals), ("by_month", self.by_month)):
+            if part is not None:
+                merged.update({f"{name}_{suffix}": part[name] for name in part})
         for score, fields in self.maps.items():
             merged.update({f"{score}_of_{name}": fields[name] for name in fields})
         return merged
@@ -70,15 +78,10 @@ class Skill:
     def summary(self) -> str:
         """A table of the target's scores by lead, under the verdict."""
         scores = self.scores.isel(series=0)
-        leads, unit = scores["lead"].values, scores["lead"].attrs["units"]
-        unit = "" if unit == "1" else f" {unit}"
+        leads = scores["lead"].values
         trained = ", ".join(model.training.last for model in self.models)
         lines = [f"Skill for {self.target}: {self.starts} forecasts, trained up to {trained}"]
-        for name in FORECASTERS[1:]:
-            reach = self.beats(name)
-            verdict = f"clearly beats {name} up to" if reach else f"doesn't clearly beat {name}"
-            end = f" lead {reach:g}{unit}" + ", the longest tested" * bool(reach == leads[-1])
-            lines.append(f"  The model {verdict}{end * bool(reach)}.")
+        lines += [f"  {self.verdict(name)}" for name in FORECASTERS[1:]]
 
         header = (
             "lead",

@@ -86,7 +86,7 @@ def validate(
     # Axes: statistics, starts, forecasters, leads, series.
     by_start = np.concatenate([np.stack([s.by_start for s in fold], 2) for fold in sums], 1)
     series, by_start = _with_all_variables(models[0], series, by_start, target)
-    by_cell = sum(np.stack([s.by_cell for s in fold], 1) for fold in sums)
+    by_cell = np.sum([np.stack([s.by_cell for s in fold], 1) for fold in sums], axis=0)
     coords = {
         "forecaster": list(FORECASTERS),
         "lead": lead_coordinate(models[0].encoding.clock, leads),
@@ -103,7 +103,7 @@ def validate(
         label(_pooled(by_start, np.ones(len(rows)))),
         label(_intervals(by_start, rows, int(leads[-1]), generator), bound=["low", "high"]),
         by_month,
-        {name: layout.label(v, list(coords), coords) for name, v in scores(by_cell).items()},  # type: ignore[arg-type]
+        {name: layout.label(v, list(coords), coords) for name, v in scores(by_cell).items()},
         tuple(models),
         len(rows),
     )

@@ -1,0 +1,100 @@
+"""Dask arrays (time, space...) seen as one matrix (time, cells), with their chunks left whole.
+
+Reshaping them would merge and split chunks, which for some stores holds gigabytes at once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Column(NamedTuple):
+    """The chunks that cover some cells through all of time.
+
+    Attributes
+    ----------
+    chunks
+        Delayed arrays (time, space...), in order of time.
+    edges
+        The rows at which the chunks begin, and the last one's end.
+    cells
+        Positions in a flattened chunk.
+    columns
+        The matrix's columns that those are.
+    """
+
+    chunks: Sequence[Any]
+    edges: list[int]
+    cells: np.ndarray
+    columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Chunked:
+    """The flattened `parts` side by side; only their columns `chosen`, if those are given.
+
+    It takes `[rows]` and `[:, rising columns]`, and `numpy.asarray` computes it.
+    """
+
+    parts: tuple[Any, ...]
+    chosen: np.ndarray | None = None
+
+    @classmethod
+    def stacked(cls, runs: Sequence[Sequence[Any]]) -> "Chunked":
+        """From each run's arrays, one for each variable."""
+        import dask.array
+
+        return cls(tuple(dask.array.concatenate(part) for part in zip(*runs, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        cells = sum(int(np.prod(part.shape[1:])) for part in self.parts)
+        return len(self), cells if self.chosen is None else len(self.chosen)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*(part.dtype for part in self.parts))
+
+    def __getitem__(self, key: Any) -> "Chunked":
+        if isinstance(key, tuple):
+            return replace(self, chosen=key[1] if self.chosen is None else self.chosen[key[1]])
+        return replace(self, parts=tuple(part[key] for part in self.parts))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        import dask
+
+        flat = [part.reshape(len(part), -1) for part in dask.compute(*self.parts)]
+        values = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
+        return np.asarray(values if self.chosen is None else values[:, self.chosen], dtype)
+
+    def rechunked(self, rows: int | None, cells: int | None) -> "Chunked":
+        """One part, whose chunks have this many rows and cells; None for all."""
+        import dask.array
+
+        flat = dask.array.concatenate([part.reshape(len(part), -1) for part in self.parts], axis=1)
+        flat = flat if self.chosen is None else flat[:, self.chosen]
+        return Chunked((flat.rechunk((rows or -1, cells or -1)),))
+
+    def columns(self) -> Iterator[Column]:
+        """Every column of chunks that holds a cell of the matrix."""
+        first = 0
+        for part in self.parts:
+            edges, *sides = (np.cumsum([0, *sizes]).tolist() for sizes in part.chunks)
+            numbers = first + np.arange(int(np.prod(part.shape[1:]))).reshape(part.shape[1:])
+            first += numbers.size
+            chunks = part.to_delayed()
+            for place in np.ndindex(part.numblocks[1:]):
+                box = tuple(
+                    slice(side[k], side[k + 1]) for side, k in zip(sides, place, strict=True)
+                )
+                columns = np.ravel(numbers[box])
+                cells = np.arange(columns.size)
+                if self.chosen is not None:
+                    _, cells, columns = np.intersect1d(columns, self.chosen, True, True)
+                if columns.size:
+                    yield Column(list(chunks[:, *place]), edges, cells, columns)

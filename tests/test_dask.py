@@ -1,0 +1,94 @@
+import threading
+
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+
+import fieldfit as ff
+from fieldfit import progress, results
+from fieldfit.cli import main
+from fieldfit.space import eofs
+
+METHOD = ff.Linear(modes=3, lag=1)
+
+
+def assert_same_model(found, expected, history):
+    xr.testing.assert_allclose(found.forecast(history, 3), expected.forecast(history, 3), atol=1e-5)
+
+
+@pytest.fixture
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("chunks", [{"time": 50}, {"lat": 5, "lon": 7}, {"time": 100, "lon": 9}])
+def test_chunked_data_give_the_result_in_memory(ocean, chunks, exact, monkeypatch):
+    monkeypatch.setattr(eofs, "_MOST_EXACT_SIDE", 2500 * exact)
+    expected = ff.fit(ocean, METHOD)
+    assert_same_model(ff.fit(ocean.chunk(chunks), METHOD), expected, ocean)
+    xr.testing.assert_allclose(
+        expected.forecast(ocean.chunk(chunks), 3), expected.forecast(ocean, 3)
+    )
+
+
+def test_chunked_runs_with_holes_an_index_and_a_target_give_it_too(ocean):
+    holes = np.random.default_rng(0).random(ocean["sst"].shape) > 0.02
+    data = ocean.where(holes).assign(index=ocean["sst"].mean(["lat", "lon"]))
+    runs = [data.isel(time=slice(150)), data.isel(time=slice(200, None))]
+    aim = {"target": ff.Region(lat=(-10, 10)), "horizon": 3}
+    expected = ff.fit(runs, ff.Linear(modes=3), **aim)
+    found = ff.fit([run.chunk(time=60, lon=10) for run in runs], ff.Linear(modes=3), **aim)
+    assert_same_model(found, expected, data)
+    np.testing.assert_allclose(found.choice.error, expected.choice.error, rtol=1e-5)
+
+
+def test_a_chunked_record_is_read_three_times(ocean, monkeypatch):
+    monkeypatch.setattr(eofs, "_MOST_EXACT_SIDE", 0)
+    monkeypatch.setattr(eofs, "_HUGE_VALUES", 0)
+    reads, sst = [], ocean["sst"].chunk(time=30)
+    counted = sst.data.map_blocks(lambda chunk: reads.append(len(chunk)) or chunk, meta=sst.data)
+    ff.fit(sst.copy(data=counted), METHOD)
+    assert 3 * len(sst) <= sum(reads) < 3.5 * len(sst)
+
+
+def test_a_large_result_is_lazy_and_written_by_chunks(ocean, tmp_path, monkeypatch):
+    model = ff.fit(ocean, METHOD)
+    eager = model.simulate(steps=50)
+    monkeypatch.setattr(results, "LAZY_BYTES", 0)
+    monkeypatch.setattr(results, "_CHUNK_VALUES", 5000)
+    lazy = model.simulate(steps=50)
+    assert lazy["sst"].data.npartitions > 1
+    for name in ("run.nc", "run.zarr"):
+        ff.write(lazy, tmp_path / name)
+        np.testing.assert_allclose(ff.read(tmp_path / name)["sst"], eager["sst"])
+    noisy = model.simulate(steps=50, members=3, rng=0)
+    xr.testing.assert_identical(noisy.compute(), noisy.compute())
+
+
+def test_a_cluster_gives_the_local_result_even_if_a_worker_stops(ocean, cluster, tmp_path):
+    expected, chunked = ff.fit(ocean, METHOD), ocean.chunk(time=20)
+    ocean.to_netcdf(tmp_path / "ocean.nc")
+    options = "--method", "linear", "--modes", "3", "--lag", "1", "-o", str(tmp_path / "model.nc")
+    main(["fit", str(tmp_path / "ocean.nc"), *options, "--scheduler", cluster.scheduler_address])
+    assert_same_model(ff.load(tmp_path / "model.nc"), expected, ocean)
+    assert cluster.scheduler.n_tasks > 0
+
+    with Client(cluster) as client:
+        assert_same_model(ff.fit(chunked, METHOD), expected, ocean)
+        passes = []
+
+        def stop_a_worker_in_the_second_pass(task, done, total):
+            passes.append(task)
+            if len(set(passes)) == 2 and passes.count(task) == 1:
+                stopper.start()
+
+        stopper = threading.Timer(0.02, client.sync, [cluster.workers[0].kill])
+        token = progress.listener.set(stop_a_worker_in_the_second_pass)
+        found = ff.fit(chunked, METHOD)
+        progress.listener.reset(token)
+        stopper.join()
+    assert_same_model(found, expected, ocean)

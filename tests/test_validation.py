@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.stats import norm
+
+import fieldfit as ff
+
+REGION = ff.Region(lat=(-10, 10), lon=(180, 260))
+
+
+@pytest.fixture(scope="module")
+def red_skill(linear_process):
+    """Unit variance, and a correlation of exp(-0.2 lead)."""
+    data = linear_process(np.array([[-0.2]]), np.array([[0.4]]), 12_000, 1.0)
+    return ff.validate(data, ff.Linear(False, 1), horizon=6)
+
+
+def test_scores_match_the_theory_of_red_noise(red_skill):
+    scores, memory = red_skill.scores.isel(series=0), np.exp(-0.2 * np.arange(1, 7))
+    own, error = scores.sel(forecaster="model"), np.sqrt(1 - memory**2)
+    np.testing.assert_allclose(own["correlation"], memory, atol=0.1)
+    np.testing.assert_allclose(own["rmse"], error, rtol=0.1)
+    np.testing.assert_allclose(own["crps"], error / np.sqrt(np.pi), rtol=0.1)
+    np.testing.assert_allclose(own["coverage"], norm.cdf(1.645) - norm.cdf(-1.645), atol=0.05)
+    rmse = scores["rmse"]
+    np.testing.assert_allclose(
+        rmse.sel(forecaster="persistence"), np.sqrt(2 - 2 * memory), rtol=0.1
+    )
+    np.testing.assert_allclose(rmse.sel(forecaster="climatology"), 1, rtol=0.1)
+
+
+def test_intervals_have_the_width_of_the_sampling_error(red_skill):
+    low, high = red_skill.intervals["rmse"].isel(series=0, forecaster=0, lead=0).values
+    expected = 2 * 1.645 * np.sqrt(1 - np.exp(-0.4)) / np.sqrt(2 * red_skill.starts)
+    assert high - low == pytest.approx(expected, rel=0.35)
+    assert red_skill.beats("climatology")[0] == 1
+    assert red_skill.beats("linear") is None
+
+
+def test_white_noise_shows_no_skill():
+    noise = np.random.default_rng(0).normal(size=(600, 3))
+    assert ff.validate(noise, ff.Linear(False, 1), horizon=1).beats("climatology") is None
+
+
+def test_scores_equal_those_of_the_models_own_forecasts(ocean):
+    skill = ff.validate(ocean, ff.Linear(4, 1), target=REGION, horizon=3, split="1980-01")
+    forecast = skill.models[0].forecast(ocean, 3, starts=ocean["time"][239:-3])["sst"]
+    error = forecast - ocean["sst"].sel(time=forecast["valid_time"])
+    weights = np.cos(np.deg2rad(ocean["lat"])) * REGION.mask(ocean)
+    squares = error.weighted(weights).mean(["lat", "lon"]) ** 2
+    own = {"forecaster": "model", "series": str(REGION)}
+    assert skill.target == str(REGION)
+    np.testing.assert_allclose(skill.scores["rmse"].sel(own), np.sqrt(squares.mean("init")), 1e-5)
+    monthly = np.sqrt(squares.groupby("init.month").mean()).transpose("lead", "month")
+    np.testing.assert_allclose(skill.by_month["rmse"].sel(own), monthly, 1e-5)
+    np.testing.assert_allclose(skill.maps["rmse"]["sst"][0], np.sqrt((error**2).mean("init")), 1e-5)
+
+
+def test_changing_the_held_out_data_changes_no_fitted_number(ocean, tmp_path):
+    small = ocean.isel(lat=slice(6, 12), time=slice(180))
+    changed = small.where(small["time"] < small["time"][120], 2 * small + 5)
+    files = []
+    for number, data in enumerate((small, changed)):
+        skill = ff.validate(data, target=REGION, horizon=3, members=5)
+        skill.models[0].save(tmp_path / f"{number}.nc")
+        files.append((xr.load_dataset(tmp_path / f"{number}.nc"), skill.scores["rmse"]))
+    xr.testing.assert_identical(files[0][0], files[1][0])
+    assert (files[1][1].sel(forecaster="model") > 3 * files[0][1].sel(forecaster="model")).all()
+
+
+def test_each_fold_trains_on_all_that_is_earlier(ocean):
+    skill = ff.validate(ocean, ff.Linear(2, 1), split=0.5, folds=3, horizon=2, members=0)
+    assert [model.training.count for model in skill.models] == [180, 240, 300]
+
+
+def test_whole_runs_are_held_out_and_driven_by_their_inputs(linear_process):
+    def run(seed):
+        u = np.random.default_rng(seed).uniform(size=100)
+        return linear_process(np.array([[-1.0]]), np.zeros((1, 1)), 100, 0.5, np.ones(1), u)
+
+    skill = ff.validate([run(seed) for seed in range(4)], ff.Linear(False, 1), inputs="u")
+    assert skill.models[0].training.count == 300
+    assert skill.scores["rmse"].sel(forecaster="model").max() < 1e-10
+
+
+def test_a_horizon_longer_than_the_held_out_part_is_refused(ocean):
+    with pytest.raises(ff.DataError, match="shorter horizon"):
+        ff.validate(ocean, ff.Linear(2, 1), horizon=200)
