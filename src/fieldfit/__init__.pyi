@@ -1,3 +1,4 @@
+from . import control as control
 from . import diagnostics as diagnostics
 from . import systems as systems
 from .data.read import read as read

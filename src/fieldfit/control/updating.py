@@ -1,0 +1,131 @@
+"""A Volterra model that follows a changing process: least squares with forgetting, by batches."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fieldfit.diagnostics.common import refusal
+from fieldfit.errors import DataError
+from fieldfit.fitting import KEPT_SAMPLES
+from fieldfit.methods.samples import Samples
+from fieldfit.methods.volterra_series import WINDOW, VolterraSeries, segments
+from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.ensemble import Noise
+from fieldfit.numerics.moments import Moments
+from fieldfit.numerics.solve import solve
+from fieldfit.numerics.terms import term_values
+from fieldfit.summary import Training
+
+# What is known of each coefficient never fades below this share of what was first known. Without
+# it, a long spell of constant inputs would leave the coefficients to the noise.
+_FLOOR = 1e-9
+_NOTE = "Updated since it was fitted. The choice and the skill are those of the first fit."
+
+
+def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
+    """A new Volterra model, whose coefficients also fit `data`. Its filters and modes stay.
+
+    Parameters
+    ----------
+    model
+        A Volterra model.
+    data
+        New outputs and inputs, in any form that `fit` takes. Samples that directly follow the
+        model's last continue its run, and may be as few as one. Others begin a new run, of which
+        the first samples serve only to settle the filters.
+    forgetting
+        With each new sample, the weight of all earlier ones is multiplied by this. The model then
+        remembers about `1 / (1 - forgetting)` samples.
+    """
+    dynamics, encoding = model.dynamics, model.encoding
+    if not isinstance(dynamics, VolterraSeries):
+        raise refusal(
+            model, "can't be updated", "Fit it again to all the data, or fit ff.Volterra()"
+        )
+    if not isinstance(forgetting, Real) or not 0 < forgetting <= 1:
+        raise DataError(f"forgetting={forgetting!r}: give a number above 0 and at most 1.")
+    record = encoding.record(data)
+    old, new = model.samples, encoding.samples(record)
+    following = encoding.clock.times(old.tick[-1] + 1)
+    try:
+        continues = bool(record.clocks[0].ticks(following) == 0)
+    except DataError:
+        continues = False
+    tick = new.tick + continues * (new.run == 0) * (old.tick[-1] + 1)
+    new = replace(new, tick=tick, run=new.run + len(encoding.clocks) - continues)
+    clocks = encoding.clocks + record.clocks[continues:]
+    names = ("states", "inputs", "tick", "run", "phase")
+    joined = replace(old, **{n: np.concatenate([getattr(old, n), getattr(new, n)]) for n in names})
+
+    was, added = model.training, Training.of(new, clocks, ())
+    limits = np.sort(np.concatenate([was.input_limits, added.input_limits]), axis=0)[[0, -1]]
+    training = replace(
+        was,
+        count=was.count + added.count,
+        runs=was.runs + added.runs - continues,
+        gaps=was.gaps + added.gaps,
+        last=added.last,
+        input_limits=limits,
+        notes=tuple(dict.fromkeys([*was.notes, _NOTE])),
+    )
+    return replace(
+        model,
+        dynamics=_refitted(dynamics, *_rows(dynamics, joined, len(old)), forgetting, was.count),
+        encoding=replace(encoding, clocks=clocks),
+        samples=joined.last(KEPT_SAMPLES),
+        training=training,
+    )
+
+
+def _rows(dynamics: VolterraSeries, samples: Samples, first: int) -> tuple[Array, Array]:
+    """The filters' outputs and the model's errors, at the usable samples from `first` on."""
+    settling = dynamics.bank.settling(1e-3) * (dynamics.initial == "unknown")
+    vectors, errors = [], []
+    for rows, steps, inputs in segments(samples):
+        used = (steps >= settling) & (np.arange(rows.start, rows.stop) >= first - WINDOW)
+        fresh = np.flatnonzero(used) + rows.start >= first
+        if fresh.any():
+            seen = dynamics.trace(inputs)[steps[used]]
+            left = samples.states[rows][used, : dynamics.size] - dynamics.series(seen)
+            vectors.append(seen[fresh])
+            errors.append(left[fresh] - (dynamics.offset is not None) * left.mean(axis=0))
+    if not vectors:
+        raise DataError(
+            f"The filters take {settling} samples to settle, and the new run is no longer. Give "
+            "more, or samples whose times continue the model's last."
+        )
+    return np.concatenate(vectors), np.concatenate(errors)
+
+
+def _refitted(
+    dynamics: VolterraSeries, vectors: Array, errors: Array, forgetting: float, count: int
+) -> VolterraSeries:
+    series, information = dynamics.series, dynamics.information
+    assert information is not None
+    weights, width = forgetting ** np.arange(len(vectors))[::-1], len(series.terms)
+    rows = np.hstack([term_values(series.terms, vectors), errors])
+    gram = (rows * weights[:, None]).T @ rows
+    # The old samples leave no error to explain, so the solution is the coefficients' change.
+    faded = forgetting ** len(vectors)
+    gram[:width, :width] += faded * information + np.diag(
+        (1 - faded) * _FLOOR * np.diag(information)
+    )
+
+    def root() -> Array:
+        squares, axes = np.linalg.eigh(gram)
+        return (axes * np.sqrt(squares.clip(0))).T
+
+    moments = Moments(gram, weights.sum(), width, root)
+    change = solve(moments, 1e-12 * moments.power)
+    left = (errors - rows[:, :width] @ change.T) * np.sqrt(1 - dynamics.redness**2)
+    before = faded * min(count, 1 / (1 - forgetting + 1e-300))
+    kicks = before * dynamics.noise.covariance + (left * weights[:, None]).T @ left
+    return replace(
+        dynamics,
+        series=replace(series, coefficients=series.coefficients + change),
+        noise=Noise(kicks / (before + weights.sum())),
+        information=gram[:width, :width].copy(),
+    )
