@@ -11,9 +11,10 @@ from fieldfit.errors import DataError, DivergenceError
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
+from fieldfit.reporting.choices import shown_variables
 from fieldfit.reporting.examples import MOST_FIELDS, examples
-from fieldfit.reporting.labels import at_level, span
-from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
+from fieldfit.reporting.labels import span
+from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.text import rounded
 from fieldfit.reporting.trial import Trial
 from fieldfit.results import lead_coordinate
@@ -143,7 +144,7 @@ def _error_maps(model: Model, skill: Skill) -> Iterator[Picture]:
             continue
         rmse = skill.maps["rmse"][variable.name]
         rmse = rmse.isel(lead=(rmse.sizes["lead"] - 1) // 3)
-        rmse = rmse.isel(level := maps.plane(rmse[0]))
+        rmse, where = maps.plane(rmse, stacked=1)
         own = rmse[0].rename("RMSE")
         gain = (1 - own / rmse.sel(forecaster="climatology")).rename("gain").drop_attrs(deep=False)
         figure, axes = map_panels(own, 2)
@@ -152,6 +153,5 @@ def _error_maps(model: Model, skill: Skill) -> Iterator[Picture]:
         axes[0].set_title("The model's error")
         axes[1].set_title("The share of climatology's error that it removes")
         lead = span(rmse["lead"].item(), model.encoding.clock.unit)
-        caption = f"Over all the held-out forecasts at a lead of {lead}."
-        caption += at_level(rmse, level)
+        caption = f"Over all the held-out forecasts at a lead of {lead}.{where}"
         yield Picture(f"Where the errors in {variable.name} lie", caption, figure)

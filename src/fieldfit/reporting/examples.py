@@ -4,11 +4,11 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data.layout import Variable
-from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
-from fieldfit.reporting.labels import at_level, place, plain
-from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
+from fieldfit.reporting.choices import grid, shown_variables, telling_cell
+from fieldfit.reporting.labels import plain
+from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.trial import Forecasts
 
 MOST_SERIES, MOST_FIELDS, _MEMBERS = 3, 2, 99
@@ -24,34 +24,14 @@ def examples(forecasts: Forecasts, target: str, note: str) -> list[Picture]:
     return [_series(forecasts, variables[:MOST_SERIES], note), *fields]
 
 
-def telling_cell(model: Model, variable: Variable) -> tuple[int, str]:
-    """The column that shows most of a variable's modelled part, and its place in words."""
-    basis, columns = model.encoding.basis, model.encoding.layout.columns[variable.name]
-    if not variable.dims:
-        return columns.start, ""
-    parts = basis.variances[:, None] * (np.nan_to_num(basis.maps) * basis.weights) ** 2
-    held = parts[: model.dynamics.size].sum(axis=0)
-    total = parts.sum(axis=0) + (basis.remainder * basis.weights) ** 2
-    cell = int(np.divide(held**2, total, out=0 * held, where=total > 0)[columns].argmax())
-    index = dict(zip(variable.dims, np.unravel_index(cell, variable.shape), strict=True))
-    grid = _grid(model, variable)
-    names = [name for name, c in grid.coords.items() if c.ndim and name != "cell_area"]
-    where = place(grid.isel(index), names[:3]) or ", ".join(f"{k} {v}" for k, v in index.items())
-    return columns.start + cell, where
-
-
-def _grid(model: Model, variable: Variable) -> xr.DataArray:
-    return model.modes[variable.name].isel(state=0, drop=True)
-
-
 def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Picture:
     model, rows, states = forecasts.trial.model, forecasts.rows, forecasts.states(_MEMBERS)
     figure, axes = panels(len(variables), 1, 2.9 if len(variables) == 1 else 1.8, sharex=True)
     every = np.arange(forecasts.starts[0], rows[-1, -1] + 1)
     for ax, variable in zip(axes, variables, strict=True):
-        cell, where = telling_cell(model, variable)
+        cell = telling_cell(model, variable)
         column, name = (
-            slice(cell, cell + 1),
+            slice(cell.column, cell.column + 1),
             variable.name + " anomaly" * model.encoding.season.removed,
         )
         values = forecasts.predicted(states, rows[..., None], column, seed=0)[..., 0]
@@ -64,7 +44,7 @@ def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Pictu
             xr.DataArray(observed, {"time": forecasts.times(every)}, "time"),
             key=ax is axes[0],
         )
-        ax.set_title(plain(where and f"At {where}"))
+        ax.set_title(plain(cell.place and f"At {cell.place}"))
         ax.label_outer()
     if model.samples.input_count:
         caption = f"One free run of {forecasts.steps:,} steps, given only the inputs."
@@ -76,7 +56,7 @@ def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Pictu
 def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     encoding, rows = forecasts.trial.model.encoding, forecasts.rows
     layout, removed = encoding.layout, encoding.season.removed
-    like = _grid(forecasts.trial.model, variable).rename(variable.name + " anomaly" * removed)
+    like = grid(forecasts.trial.model, variable).rename(variable.name + " anomaly" * removed)
     if like.ndim == 1 and maps.horizontal(like) is None:
         rows, states = rows.ravel(), states.reshape(rows.size, -1)
         like = like.expand_dims(time=rows.size).assign_coords(time=forecasts.times(rows))
@@ -90,8 +70,7 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     columns = layout.columns[variable.name]
     pair = np.stack([forecasts.observed(rows, columns), forecasts.predicted(states, rows, columns)])
     both = like.expand_dims(_pair=2).copy(data=pair.reshape(2, *like.shape))
-    both = both.isel(level := maps.plane(both[0]))
-    caption += at_level(both, level)
+    both, where = maps.plane(both, stacked=1)
     low, high = maps.scale(both, signed=False)
     signed = removed or min(-low, high) > 0.3 * max(-low, high)
 
@@ -108,4 +87,4 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     for ax, title in zip(axes, ("Data", "Forecast", "Forecast minus data"), strict=True):
         ax.set_title(title)
         ax.label_outer()
-    return Picture(f"A held-out forecast of {variable.name}", caption, figure)
+    return Picture(f"A held-out forecast of {variable.name}", caption + where, figure)

@@ -71,16 +71,12 @@ def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], **options:
         text.set_text(plain(name, 40))
 
 
-def at_level(array: xr.DataArray, level: dict[Any, int]) -> str:
-    """A sentence that says which `level` of a volume `array` is, if it is one."""
-    known = [dim for dim in level if dim in array.coords]
-    words = [place(array, known), *(f"{dim} {level[dim]}" for dim in level if dim not in known)]
-    return f" At {', '.join(filter(None, words))}." * bool(level)
-
-
-def place(array: xr.DataArray, names: Iterable[Any]) -> str:
-    """The values of the coordinates `names` that a selection has left with one each."""
-    values = {name: array[name].item() for name in names if array[name].ndim == 0}
-    return ", ".join(
-        f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items()
-    )
+def place(field: xr.DataArray, index: dict[Any, int]) -> str:
+    """Where an `index` into some of a field's dimensions points, in words."""
+    values = {
+        name: coordinate.isel(index, missing_dims="ignore").item()
+        for name, coordinate in field.coords.items()
+        if coordinate.dims and set(coordinate.dims) <= set(index) and name != "cell_area"
+    }
+    named = list((values or index).items())[:3]
+    return ", ".join(f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in named)

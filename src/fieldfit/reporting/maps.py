@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from fieldfit.data.region import latitude_name, longitude_name
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
-from fieldfit.reporting.labels import COLOURS, GREY, along, at_level, label, plain
+from fieldfit.reporting.labels import COLOURS, GREY, along, label, place, plain
 
 _LAND = "#c9ccd1"
+_TIMES = ("time", "tau")
 
 
 def field(
@@ -28,7 +29,7 @@ def field(
     ----------
     values
         One dimension gives a profile, or points if two coordinates place them. Two give a map or
-        a space-time plot. Of more, the `plane` that varies most is drawn.
+        a space-time plot. Of more, the level at which the field is strongest is drawn.
     ax
         The axis to draw on.
     signed
@@ -40,9 +41,8 @@ def field(
     """
     if not values.ndim:
         raise DataError(f"{values.name!r} is one number, not a field. Keep a dimension to draw.")
-    if level := plane(values):
-        values = values.isel(level)
-        ax.set_title(plain(at_level(values, level).strip(" .")), loc="right", fontsize="small")
+    values, where = plane(values)
+    ax.set_title(plain(where.strip(" .")), loc="right", fontsize="small")
     pair = horizontal(values)
     if pair is None:
         ax.axhline(0, color=GREY, linewidth=0.6, visible=signed)
@@ -78,25 +78,34 @@ def scale(values: xr.DataArray, signed: bool = True) -> tuple[float, float]:
     return (-reach, reach) if signed else (low, high)
 
 
-def plane(values: xr.DataArray) -> dict[Any, int]:
-    """The indices that leave two dimensions, where the field is strongest."""
-    names = filter(None, (latitude_name(values), longitude_name(values)))
-    geographic = {dim for name in names for dim in values[name].dims}
-    ranked = sorted(values.dims, key=lambda dim: (dim in geographic, values.sizes[dim] > 1))
-    others = ranked[:-2]
-    if not others:
-        return {}
-    strength = (values**2).sum(ranked[-2:]).transpose(*others).values
-    return dict(
-        zip(others, map(int, np.unravel_index(strength.argmax(), strength.shape)), strict=True)
+def plane(values: xr.DataArray, stacked: int = 0) -> tuple[xr.DataArray, str]:
+    """Cut a volume where it is strongest, and say where in a sentence.
+
+    The first `stacked` dimensions count several fields, which are all cut where the first is.
+    """
+    first = values[(0,) * stacked]
+    names = filter(None, (latitude_name(first), longitude_name(first)))
+    geographic = {dim for name in names for dim in first[name].dims}
+    ranked = sorted(first.dims, key=lambda dim: (dim in geographic, first.sizes[dim] > 1))
+    if len(ranked) <= 2:
+        return values, ""
+    strength = (first**2).sum(ranked[-2:])
+    level = dict(
+        zip(
+            strength.dims,
+            map(int, np.unravel_index(strength.values.argmax(), strength.shape)),
+            strict=True,
+        )
     )
+    return values.isel(level), f" At {place(first, level)}."
 
 
 def horizontal(values: xr.DataArray) -> tuple[str, str] | None:
     """The coordinates that go across and up, or None for a profile."""
     dims = [str(dim) for dim in values.dims]
-    if "time" in dims and len(dims) == 2:
-        return "time", dims[dims[0] == "time"]
+    for time in _TIMES:
+        if time in dims and len(dims) == 2:
+            return time, dims[dims[0] == time]
     east, north = longitude_name(values), latitude_name(values)
     spans = [values[name].dims if name else () for name in (east, north)]
     if all(spans) and {*spans[0], *spans[1]} == set(dims):
@@ -118,9 +127,9 @@ def horizontal(values: xr.DataArray) -> tuple[str, str] | None:
 
 def proportions(values: xr.DataArray) -> float | None:
     """A map's height over its width, within reason; None if its axes aren't both lengths."""
-    values = values.isel(plane(values))
+    values = plane(values)[0]
     pair = horizontal(values)
-    if pair is None or any(values[name].dtype.kind not in "iuf" or name == "time" for name in pair):
+    if pair is None or any(values[name].dtype.kind not in "iuf" or name in _TIMES for name in pair):
         return None
     x, y = (values[name].values.astype(float) for name in pair)
     x = _unbroken(x) if pair[0] == longitude_name(values) else x

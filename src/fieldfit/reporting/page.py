@@ -13,6 +13,7 @@ from fieldfit.data.write import PathLike, atomic, check_target
 from fieldfit.model import Model
 from fieldfit.reporting.evidence import evidence
 from fieldfit.reporting.picture import Picture, styled
+from fieldfit.reporting.responses import responses
 from fieldfit.reporting.structure import structure
 from fieldfit.reporting.text import Findings, rounded
 from fieldfit.summary import facts
@@ -84,7 +85,7 @@ def write_page(
                 for topic, words in described
                 if topic != "Skill"
             ],
-            pictures=[*opening, *found.pictures, *structure(findings)],
+            pictures=[*opening, *found.pictures, *structure(findings), *responses(findings)],
             findings=findings,
             version=__version__,
         )

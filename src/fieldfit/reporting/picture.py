@@ -12,8 +12,6 @@ import matplotlib.style
 import xarray as xr
 from matplotlib.figure import Figure
 
-from fieldfit.data.layout import Variable
-from fieldfit.model import Model
 from fieldfit.reporting.labels import GREY, INK
 from fieldfit.reporting.maps import proportions
 
@@ -68,13 +66,6 @@ def map_panels(
     """Panels in the proportions of a field."""
     shape = proportions(like) or 0.6
     return panels(rows, columns, min((WIDTH / columns - 1.3) * shape, 2.4) + 0.9, **sharing)
-
-
-def shown_variables(model: Model, target: str | None = None) -> list[Variable]:
-    """The variables that vary: the target first, then fields, then the rest."""
-    layout, weights = model.encoding.layout, model.encoding.basis.weights
-    varying = [v for v in layout.variables if weights[layout.columns[v.name]].any()]
-    return sorted(varying, key=lambda v: (v.name != target, v.cells == 1))
 
 
 @contextmanager

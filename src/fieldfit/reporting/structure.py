@@ -10,8 +10,9 @@ from fieldfit.diagnostics.common import names_and_scales
 from fieldfit.diagnostics.long_run import _free_run as free_run
 from fieldfit.model import Model
 from fieldfit.reporting import maps, plots
-from fieldfit.reporting.labels import COLOURS, INK, at_level, plain, span
-from fieldfit.reporting.picture import Picture, map_panels, panels, shown_variables
+from fieldfit.reporting.choices import shown_variables
+from fieldfit.reporting.labels import COLOURS, INK, plain, span
+from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.text import Findings
 
 _SHOWN, _MOST_BARS, _LONGEST_PATH = 3, 8, 4000
@@ -26,7 +27,7 @@ def structure(findings: Findings) -> Iterator[Picture]:
         yield _modes(model)
     if findings.has_feedback:
         yield _terms(model)
-    if findings.stability.verdict in ("decays", "bounded") and not model.samples.input_count:
+    if findings.is_stable and not model.samples.input_count:
         if findings.has_feedback and findings.patterns is None and model.dynamics.size > 1:
             yield _attractor(model)
         yield _statistics(model)
@@ -34,10 +35,9 @@ def structure(findings: Findings) -> Iterator[Picture]:
 
 def _patterns(model: Model, patterns: xr.Dataset) -> Picture:
     variable, count = shown_variables(model)[0], min(_SHOWN, patterns.sizes["mode"])
-    patterns, level = patterns.isel(mode=slice(count)), {}
+    patterns, where = patterns.isel(mode=slice(count)), ""
     if variable.cells > 1:
-        values = patterns[variable.name]
-        values = values.isel(level := maps.plane(values[0, 0]))
+        values, where = maps.plane(patterns[variable.name], stacked=2)
         figure, axes = map_panels(values[0, 0], count, 1 + bool(values[:, 1].fillna(0).any()))
     else:
         scalars = [v.name for v in shown_variables(model)]
@@ -79,20 +79,19 @@ def _patterns(model: Model, patterns: xr.Dataset) -> Picture:
     )
     if getattr(model.dynamics, "harmonics", 0):
         caption += " They change with the season, and are shown as its cycle begins."
-    return Picture("Patterns and their periods", caption + at_level(values, level), figure)
+    return Picture("Patterns and their periods", caption + where, figure)
 
 
 def _modes(model: Model) -> Picture:
     basis, count = model.encoding.basis, min(_SHOWN, model.dynamics.size)
-    values = model.modes[shown_variables(model)[0].name]
-    values = values.isel(level := maps.plane(values[0]))
+    values, where = maps.plane(model.modes[shown_variables(model)[0].name], stacked=1)
     shares = basis.variances / (basis.variances.sum() + basis.lost_variance)
     figure, axes = map_panels(values[0], count)
     for number, ax in enumerate(axes):
         plots.field(values[number], ax)
-        ax.set_title(f"mode{number + 1}: {shares[number]:.1%} of the variance")
+        ax.set_title(f"mode{number + 1}: {100 * shares[number]:.3g}% of the variance")
     caption = "The anomaly that one unit of each of the equations' leading variables stands for."
-    return Picture("Modes", caption + at_level(values, level), figure)
+    return Picture("Modes", caption + where, figure)
 
 
 def _terms(model: Model) -> Picture:

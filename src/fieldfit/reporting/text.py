@@ -41,12 +41,16 @@ class Findings:
         return diagnostics.stability(self.model)
 
     @property
+    def is_stable(self) -> bool:
+        """Whether free runs decay or stay bounded."""
+        return self.stability.verdict in ("decays", "bounded")
+
+    @property
     def stable_or_not(self) -> str:
         """That verdict in plain words, with its evidence."""
-        is_stable = self.stability.verdict in ("decays", "bounded")
-        region = diagnostics.trapping_region(self.model) if is_stable else None
+        region = diagnostics.trapping_region(self.model) if self.is_stable else None
         proof = "" if region is None else f"\nIt has a trapping region. {region}"
-        return f"{'Stable' if is_stable else 'Not stable'}. {self.stability}{proof}"
+        return f"{'Stable' if self.is_stable else 'Not stable'}. {self.stability}{proof}"
 
     @cached_property
     def has_feedback(self) -> bool:
