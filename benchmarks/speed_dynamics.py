@@ -113,7 +113,7 @@ def free_runs(steps=10_000, compared=100):
             ).ys
 
         tolerance = loosest(solve, truth, error)
-        theirs = best_time(lambda f=solve, t=tolerance: f(t, times).block_until_ready())
+        theirs = best_time(lambda f=solve, t=tolerance, at=times: f(t, at).block_until_ready())
         row(f"{size} variables", ours, "diffrax Tsit5 under `jit`", theirs, note)
 
 

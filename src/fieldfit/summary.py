@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fieldfit.data.clock import Clock
 from fieldfit.data.layout import Layout
@@ -11,9 +12,6 @@ from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.selection import Choice
-
-# A gain smaller than this over a reference forecast is not called skill.
-_LEAST_GAIN = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +90,12 @@ def facts(
     return found
 
 
-def useful_leads(error: Array, reference: Array) -> int:
-    """For how many steps in a row `error` stays clearly below `reference`."""
-    beaten = error < (1 - _LEAST_GAIN) * reference
-    return len(beaten) if beaten.all() else int(beaten.argmin())
-
-
 def _stamp(clock: Clock, tick: int) -> str:
     time = clock.times(tick)[()]
     if clock.kind == "number":
         return f"{time:.10g}"
+    if clock.kind == "duration":
+        return str(pd.Timedelta(time))
     if clock.dated and clock.unit in ("years", "months", "days"):
         return str(time).replace("T", " ").split()[0]
     return str(time).replace("T", " ").removesuffix(".000000000").removesuffix(".000000")

@@ -1,0 +1,46 @@
+"""Time fieldfit beside its peers and the machine's limits, and print Markdown tables.
+
+    pip install ".[peers]"
+    python benchmarks/speed.py [PART ...] [--scratch FOLDER]
+
+All parts take about half an hour, and `store` needs 16 GB of disk. Run nothing else meanwhile.
+"""
+
+import argparse
+import functools
+import tempfile
+
+import speed_commands
+import speed_dynamics
+import speed_features
+import speed_fields
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help="the parts to run; by default all")
+    parser.add_argument("--scratch", help="where to put temporary files")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
+        parts = {
+            "limits": speed_features.limits,
+            "fits": speed_dynamics.fits,
+            "runs": speed_dynamics.free_runs,
+            "ensembles": speed_dynamics.ensembles,
+            "field": speed_fields.in_memory,
+            "growth": speed_fields.growth,
+            "store": functools.partial(speed_fields.out_of_memory, folder),
+            "seasonal": speed_features.seasonal_hindcast,
+            "genetic": speed_features.genetic,
+            "features": functools.partial(speed_features.features, folder),
+            "start-up": functools.partial(speed_commands.start_up, folder),
+            "commands": functools.partial(speed_commands.commands, folder),
+        }
+        for name in set(options.parts) - set(parts):
+            parser.error(f"there is no part {name!r}; choose from {', '.join(parts)}")
+        for name in options.parts or parts:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()
