@@ -35,7 +35,7 @@ def timed_fit(data: object, method: object = None, **options: object) -> tuple[f
 
 def peltier_run(path: Path) -> xr.Dataset:
     values = pd.read_csv(path, skiprows=3).dropna().to_numpy()
-    times = np.arange(0, values[-1, 0], 0.5)
+    times = np.arange(values[0, 0], values[-1, 0], 0.5)
     columns = {"voltage": 1} | {f"thermistor_{k}": 3 + k for k in range(8)}
     return table(**{n: np.interp(times, values[:, 0], values[:, c]) for n, c in columns.items()})
 

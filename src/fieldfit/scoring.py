@@ -46,9 +46,11 @@ class Score:
     Attributes
     ----------
     value
-        The mean over the parts of time.
+        The weighted mean over the parts of time.
     by_part, by_lead
         For each part of time, and for each step ahead.
+    weights
+        The parts' shares, which add up to 1.
     diverged
         The number of folds in which a run diverged.
     """
@@ -56,6 +58,7 @@ class Score:
     value: float
     by_part: Array
     by_lead: Array
+    weights: Array
     diverged: int = 0
 
 
@@ -64,7 +67,8 @@ class HeldOut:
 
     def __init__(self, samples: Samples, target: Target, horizon: int | None) -> None:
         self.samples, self.target = samples, target
-        self.horizon = min(horizon or _natural_horizon(samples, target), len(samples))
+        natural, sustained = (horizon, False) if horizon else _natural_horizon(samples, target)
+        self.horizon = min(natural, len(samples))
         folds = (self._fold(number) for number in range(FOLDS))
         self.folds = [fold for fold in folds if len(fold.starts)]
         if len(self.folds) < 2 or len(samples) < 2 * FOLDS:
@@ -79,7 +83,10 @@ class HeldOut:
             times = fold.index[fold.valid]
             edges = np.quantile(times, np.arange(1, _PARTS) / _PARTS)
             parts.append(position * _PARTS + np.searchsorted(edges, times))
-        self._part = np.unique(np.concatenate(parts), return_inverse=True)[1]
+        numbers, self._part = np.unique(np.concatenate(parts), return_inverse=True)
+        # A sustained oscillation often begins with a transient that no model can foresee.
+        weights = 1.0 + numbers // _PARTS * (sustained and not samples.run.any())
+        self._weights = weights / weights.sum()
         self._lead = np.concatenate([np.nonzero(fold.valid)[1] for fold in self.folds])
 
     def _fold(self, number: int) -> Fold:
@@ -153,11 +160,11 @@ class HeldOut:
         return _WORST**2 * np.maximum(usual, usual.mean())
 
     def _scored(self, errors: Array, diverged: int = 0) -> Score:
-        unit = np.sqrt(_means(self._part, self._climatology_errors)).mean()
+        unit = np.sqrt(_means(self._part, self._climatology_errors)) @ self._weights
         by_part = np.sqrt(np.minimum(_means(self._part, errors), self._ceiling)) / unit
         bounded = np.minimum(errors, 100 * self._ceiling[self._part])
         by_lead = np.sqrt(_means(self._lead, bounded) / self._climatology_errors.mean())
-        return Score(float(by_part.mean()), by_part, by_lead, diverged)
+        return Score(float(by_part @ self._weights), by_part, by_lead, self._weights, diverged)
 
 
 def _means(group: Array, values: Array) -> Array:
@@ -168,16 +175,21 @@ def _evenly(length: int, count: int) -> Array:
     return np.unique(np.linspace(0, length - 1, min(count, length)).round().astype(np.intp))
 
 
-def _natural_horizon(samples: Samples, target: Target) -> int:
-    """With inputs, a free run through a block. Without, twice the time that memory lasts."""
+def _natural_horizon(samples: Samples, target: Target) -> tuple[int, bool]:
+    """Twice the time that memory lasts, and whether it outlasts half a block.
+
+    If it does, or there are inputs, the horizon is a free run through a block.
+    """
     longest = max(samples.stretches, key=lambda part: part.stop - part.start)
     limit = int(np.clip(min(len(samples) // FOLDS, longest.stop - longest.start), 1, None))
     if samples.input_count:
-        return min(limit, _LONGEST_HORIZON)
-    limit = min(max(1, limit // 2), _LONGEST_HORIZON)
+        return min(limit, _LONGEST_HORIZON), False
+    whole, limit = min(limit, _LONGEST_HORIZON), min(max(1, limit // 2), _LONGEST_HORIZON)
     series = target.truth[longest][-50_000:, :10]
     spectrum = np.abs(np.fft.rfft(series, 2 * len(series), axis=0)) ** 2
     covariance = np.abs(np.fft.irfft(spectrum, axis=0)[: limit + 1]).sum(axis=1)
     # An oscillation's correlation passes through zero and returns: follow its envelope.
     remembered = np.flatnonzero(covariance >= covariance[0] / np.e)
-    return int(min(2 * (remembered[-1] + 1), limit))
+    if limit >= 20 and remembered[-1] > 0.8 * limit:
+        return whole, True
+    return int(min(2 * (remembered[-1] + 1), limit)), False

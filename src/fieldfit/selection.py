@@ -190,7 +190,10 @@ def _gain(rival: _Entry, entry: _Entry) -> tuple[float, float]:
     # Relative gains, so that the part of time with the largest errors doesn't decide alone.
     theirs, ours = rival.score.by_part + _EXACT, entry.score.by_part + _EXACT
     gains = 2 * (ours - theirs) / (ours + theirs) * (entry.value > _EXACT)
-    return float(gains.mean()), float(_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)))
+    weights = entry.score.weights
+    gain, share = gains @ weights, weights @ weights
+    variance = (gains - gain) ** 2 @ weights * share / (1 - share)
+    return float(gain), float(_STANDARD_ERRORS * np.sqrt(variance))
 
 
 def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
@@ -204,7 +207,8 @@ def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
         why = "none clearly beats it, and its terms are borne out one step ahead"
     return (
         f"Of {len(ranked)} candidates {why}: the best, {best.candidate.settings}, had "
-        f"{1 - best.value / (winner.value or 1):.1%} less held-out error, which is within the noise."
+        f"{1 - best.value / (winner.value or 1):.1%} less held-out error, "
+        "which is within the noise."
     )
 
 

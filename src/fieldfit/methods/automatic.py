@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fieldfit.errors import DataError
 from fieldfit.methods.autoregressive import Autoregressive
 from fieldfit.methods.autoregressive_search import Search
+from fieldfit.methods.differences import is_rough
 from fieldfit.methods.interface import Candidate, Contest, Dynamics, check_counts
 from fieldfit.methods.linear import Linear
 from fieldfit.methods.mean import Mean
@@ -47,7 +48,8 @@ class Automatic:
         if degree := _solving_degree(samples, maps.degrees):
             Polynomial(self.modes, degree, sparse=True).offer(samples, contest)
             return
-        if maps.degrees and (samples.reduced or _terms(samples, 2) <= _MOST_TERMS):
+        suits = maps.degrees or not (samples.input_count or is_rough(samples))
+        if suits and (samples.reduced or _terms(samples, 2) <= _MOST_TERMS):
             linear_error = contest.best
             # A method that refuses these data leaves the field to the others.
             with contextlib.suppress(DataError):

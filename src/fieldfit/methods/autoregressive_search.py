@@ -49,8 +49,8 @@ class Search:
         self._resolved = math.ceil((samples.period or 1) / 2) - 1
         if (given.harmonics or 0) > self._resolved:
             raise DataError(
-                f"harmonics={given.harmonics}, but these data can resolve {self._resolved}. Ask for "
-                "fewer, or give dated samples or a cycle's period in steps, such as season=12."
+                f"harmonics={given.harmonics}, but these data can resolve {self._resolved}. Ask "
+                "for fewer, or give dated samples or a cycle's period in steps, such as season=12."
             )
 
     @cached_property
@@ -105,7 +105,7 @@ class Search:
     @property
     def beyond_linear(self) -> bool:
         """Whether a plain linear model lacks delays or seasons, or has too few samples."""
-        delays = max(self._evidence.values()) > self._evidence[1] + _DECISIVE
+        delays = max(self._evidence.values()) > self._evidence[1] + _DECISIVE / 2
         return delays or self._harmonics > 0 or len(self.samples) < 20 * self._size
 
     @cached_property
