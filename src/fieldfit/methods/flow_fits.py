@@ -11,7 +11,7 @@ from fieldfit.methods.differences import finite_differences
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import check_terms
 from fieldfit.methods.samples import FOLDS, Samples
-from fieldfit.methods.weak_form import sensor_noise, time_scales, weak_moments
+from fieldfit.methods.weak_form import bump, sensor_noise, time_scales, weak_moments
 from fieldfit.numerics import energy
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
@@ -20,20 +20,22 @@ from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.refine import Series, refine
 from fieldfit.numerics.solve import solve
 from fieldfit.numerics.subset import select_terms
-from fieldfit.numerics.terms import Terms, monomials
+from fieldfit.numerics.terms import Terms, monomials, term_values
 
 # A ridge draws toward decay at this many times the states' own pace, so that directions which the
 # data never explore come out stable. Past this strength it acts on the nonlinear terms alone.
 _DECAY = 2.0
 _MOST_LINEAR_RIDGE = 1e-2
 _MOST_CONSERVING_STATES = 30
+_BUDGET_STEPS = 30_000
+_CASCADE = 3
 # Refinement: how far runs start from the record, how many nonlinear coefficients move, and what a
 # change as large as the states' pace must gain in the logarithm of the error, times the number
 # of independent samples.
-_JITTER = 0.15
+_JITTER, _OUTLIER = 0.07, 0.1
 _MOST_REFINED = 200
 _RESTRAINT = 100.0
-_WORK = 6e9
+_WORK = 1e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,23 +85,32 @@ class FlowFits:
         A field's modes are on one scale already. Other variables get the weights under which the
         record's energy budget comes nearest to having no cubic part, whatever their units.
         """
-        samples, size = self.samples, self.size
-        weights = np.ones(size)
+        samples, weights = self.samples, np.ones(self.size)
         if not samples.reduced and math.comb(self.variables + 2, 2) < min(len(samples) / 4, 600):
-            squared = replace(samples, states=np.hstack([samples.states, samples.states**2]))
-            terms = tuple(tuple(v + size * (v >= size) for v in term) for term in self.terms(2))
-            moments = weak_moments(squared, terms, np.zeros(self.variables + size)).without(None)
-            budget = moments.take(range(len(terms)), range(size, 2 * size))
-            weights = energy.balancing_weights(budget.residual_covariance(solve(budget, 1e-6)))
+            typical = np.median(self.time_scales)
+            budget = _energy_budget(samples, int(np.clip(3 * typical, 1, samples.warmup)))
+            # Where the budget doesn't decide, faster variables hold less energy, as in a cascade.
+            slowness = self.time_scales.clip(typical / 3, 2 * typical)
+            imbalance = budget.residual_covariance(solve(budget, 1e-6))
+            weights = energy.balancing_weights(imbalance, (slowness / slowness.min()) ** _CASCADE)
         weights /= np.mean(weights * samples.states.var(axis=0))
         return np.r_[np.sqrt(weights), np.ones(samples.input_count)]
 
     @cached_property
+    def sensor(self) -> Array:
+        """Shape (size,): an upper estimate of the variance of the sensors' noise."""
+        return sensor_noise(self.samples)
+
+    @cached_property
+    def time_scales(self) -> Array:
+        """Shape (size,): the steps in which each state moves by its standard deviation."""
+        return time_scales(self.samples, self.sensor)
+
+    @cached_property
     def pace(self) -> float:
         """How far the states move in a step, as a share of their size."""
-        samples = self.samples
-        shares = self.scales[: self.size] ** 2 * samples.states.var(axis=0) / self.size
-        return float(np.sqrt(shares @ time_scales(samples, sensor_noise(samples)) ** -2.0))
+        shares = self.scales[: self.size] ** 2 * self.samples.states.var(axis=0) / self.size
+        return float(np.sqrt(shares @ self.time_scales**-2.0))
 
     def closed_form(self, degree: int, held_out: int | None) -> Flow:
         """Haupt's equations 8 and 9, in one pass over the samples."""
@@ -168,8 +179,13 @@ class FlowFits:
         coefficients[square] += ((vectors * change) @ inverse).real
         return replace(tendency, coefficients=coefficients)
 
-    def refined(self, tendency: Expansion, conserve: bool, held_out: int | None) -> Expansion:
-        """The flow refined on its free runs, in windows that grow to a third of the record."""
+    def refined(
+        self, tendency: Expansion, conserve: bool, held_out: int | None, exact: bool = False
+    ) -> Expansion:
+        """The flow refined on its free runs, in windows that grow to a third of the record.
+
+        Unless its form is `exact`, it also learns to return to the record from nearby.
+        """
         samples, terms, scales = self.samples, tendency.terms, self.scales
         factors = scales[: self.size, None] / self._factors(terms)
         scaled = Expansion(terms, tendency.coefficients * factors, tendency.origin * scales)
@@ -178,8 +194,7 @@ class FlowFits:
             np.roll(samples.inputs, 1, axis=0),
             (samples.age > 0) & (samples.block != held_out),
         )
-        longest = max(2, min(int(samples.age.max()), len(samples) // 3))
-        lengths = [longest]
+        lengths = [max(2, min(int(samples.age.max()), len(samples) // 3))]
         while lengths[0] > 6 and (lengths[0] > 8 / self.pace or len(lengths) < 3):
             lengths.insert(0, lengths[0] // 3)
         free = self._strongest(scaled)
@@ -189,16 +204,24 @@ class FlowFits:
             lengths[:5],
             free=energy.conserving_basis(terms, free) if conserve else free,
             ridge=_RESTRAINT / (len(samples) * self.pace) / self.pace**2,
-            fit_starts=False,
-            jitter=_JITTER,
-            work=_WORK,
+            fit_starts=exact,
+            jitter=0.0 if exact else _JITTER,
+            outlier=_OUTLIER + 2 * np.sqrt(np.mean(self.sensor * scales[: self.size] ** 2)),
+            work=_WORK * (3 if held_out is None else 1),
         )
         return replace(tendency, coefficients=scaled.coefficients / factors)
 
-    def flow(self, tendency: Expansion, held_out: int | None) -> Flow:
+    def flow(self, tendency: Expansion, derivative: str, held_out: int | None) -> Flow:
         """The tendency with the noise that its errors call for."""
         rows = self.samples.rows(1)
-        return Flow.fitted(tendency, self.samples, rows[self.samples.block[rows] != held_out])
+        rows = rows[self.samples.block[rows] != held_out]
+        flow = Flow.fitted(tendency, self.samples, rows)
+        # A step's error holds the sensors' variance twice. If that is most of it, it must not
+        # be mistaken for kicks, which would drive runs off the attractor.
+        shares = 2 * self.sensor / np.diag(flow.noise.covariance[0]).clip(1e-300)
+        if derivative == "weak" and np.median(shares) > 0.75 and self.sensor.min() > 1e-8:
+            return Flow.fitted(tendency, self.samples, rows, self.sensor)
+        return flow
 
     def misfit(self, degree: int, derivative: str, ridge: float) -> float:
         """The mean squared error of held-out tendencies: a hint that costs no run."""
@@ -232,3 +255,15 @@ class FlowFits:
         used, nonlinear = tendency.coefficients != 0, np.array([len(t) > 1 for t in tendency.terms])
         ranked = np.sort(strength[used & nonlinear])[-_MOST_REFINED:]
         return used & (~nonlinear | (strength > 0.999 * ranked.min(initial=np.inf)))
+
+
+def _energy_budget(samples: Samples, width: int) -> Moments:
+    """The moments of the quadratic terms and each `d(s²)/dt`, averaged over `width` steps."""
+    ends = samples.rows(width)
+    ends = ends[:: max(1, width // 6, len(ends) * width // _BUDGET_STEPS)]
+    rows = (ends[:, None] - np.arange(width)).ravel()
+    before, after = samples.states[rows - 1], samples.states[rows]
+    terms = monomials(samples.size + samples.input_count, 2)
+    values = term_values(terms, np.hstack([(before + after) / 2, samples.inputs[rows - 1]]))
+    values = np.hstack([values, after**2 - before**2]).reshape(len(ends), width, -1)
+    return Moments.from_root(bump(width) @ values, len(ends), len(terms))

@@ -1,6 +1,7 @@
 """Polynomial differential equations (Haupt's equations 6 to 9): the settings and their search."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -18,7 +19,7 @@ from fieldfit.numerics.genetic import Genetic
 
 WEAK, DIFFERENCES = "weak", "finite-difference"
 
-_RIDGES = (1e-8, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+_RIDGES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-8)
 # The ridge at which a conserving fit is damped enough for refinement to start from, as a rule.
 _SAFE_RIDGE = 1e-2
 _MOST_MODES = 25
@@ -26,6 +27,8 @@ _MOST_EVOLVED_MODES = 5
 _MOST_SEARCHED_TERMS = 700
 # Nonlinear terms show promise if they leave at most this share of the linear fit's misfit.
 _PROMISE = 0.8
+# Refinement isn't tried when another method's error is this many times lower.
+_HOPE = 3.0
 
 
 @dataclass(frozen=True)
@@ -100,11 +103,12 @@ class Polynomial:
         room = min(len(samples) / 4, _MOST_SEARCHED_TERMS)
         extra = samples.input_count + self.degree
         sizes = sizes[:1] + [n for n in sizes[1:] if math.comb(n + extra, self.degree) <= room]
+        families = [_Family(given, samples.leading(size), contest) for size in sizes]
         if None in (given.sparse, given.ridge, given.derivative, given.refine):
-            _search(given, samples, sizes, contest)
+            _search(families, is_rough(samples.leading(sizes[len(sizes) // 3])))
             return
-        for size in sizes:
-            contest.enter(_Family(given, samples.leading(size)).candidate())
+        for family in families:
+            contest.enter(family.candidate(family.settings()))
 
 
 def _filled(settings: Polynomial, **values: Any) -> Polynomial:
@@ -115,177 +119,167 @@ def _filled(settings: Polynomial, **values: Any) -> Polynomial:
 class _Family:
     """The candidates with one number of states. No choice overrides a setting that was given."""
 
-    def __init__(self, given: Polynomial, samples: Samples) -> None:
+    def __init__(self, given: Polynomial, samples: Samples, contest: Contest) -> None:
         self.given = replace(given, modes=samples.modes_setting(samples.size))
-        self.samples, self.fits = samples, FlowFits(samples)
+        self.samples, self.contest, self.fits = samples, contest, FlowFits(samples)
         self.scores: dict[Polynomial, float] = {}
-
-    @functools.cached_property
-    def sparse_fit(self) -> SparseFit:
-        return SparseFit(self.samples, self.given.degree)
+        self.sparse_fit = functools.cache(functools.partial(SparseFit, samples))
 
     def settings(self, degree: int | None = None, **choices: Any) -> Polynomial:
-        given = replace(self.given, degree=degree or self.given.degree)
-        if given.sparse:
-            choices["conserve"] = False
-        plain = {"sparse": False, "ridge": 0.0, "derivative": WEAK, "refine": False}
-        return _filled(given, **(plain | {"conserve": False} | choices))
-
-    def candidate(self, settings: Polynomial | None = None, vetted: bool = False) -> Candidate:
-        """If `vetted`, its fit to all samples must stay on an attractor like the data's."""
-        settings = settings or self.settings()
+        settings = replace(self.given, degree=degree or self.given.degree)
         if settings.solver != "least-squares":
             solver = settings.solver if isinstance(settings.solver, Genetic) else Genetic()
-            genes = self.fits.size * (
-                len(self.fits.terms(settings.degree)) - self.fits.variables - 1
-            )
-            settings = replace(settings, solver=solver.resolved(genes))
+            nonlinear = len(self.fits.terms(settings.degree)) - self.fits.variables - 1
+            settings = replace(settings, solver=solver.resolved(self.fits.size * nonlinear))
+        plain = {"sparse": False, "ridge": 0.0, "derivative": WEAK, "refine": False}
+        return _filled(settings, **(plain | {"conserve": False} | choices))
+
+    def candidate(self, settings: Polynomial, vetted: bool = False) -> Candidate:
+        """If `vetted`, its fit to all samples must stay on an attractor like the data's."""
 
         def fit(held_out: int | None) -> Flow:
             flow = self.fit(settings, held_out)
             if vetted and held_out is None:
-                fragile = settings.degree > 1 and not settings.sparse
-                check_attractor(flow, self.samples, stress=fragile)
+                check_attractor(flow, self.samples)
             return flow
 
-        remark, kind = "", Complexity.SPARSE if settings.sparse else Complexity.NONLINEAR
+        remark = ""
         if settings.degree < self.given.degree:
-            name = "linear" if settings.degree == 1 else "quadratic"
             remark = (
                 f"No model of degree {self.given.degree} both held up in long runs and clearly "
-                f"beat this {name} one."
+                f"beat this {'linear' if settings.degree == 1 else 'quadratic'} one."
             )
-        if settings.degree > 2 and not settings.sparse:
-            kind = Complexity.HIGH_ORDER
+        kind = Complexity.NONLINEAR if settings.degree == 2 else Complexity.HIGH_ORDER
+        kind = Complexity.SPARSE if settings.sparse else kind
         return Candidate(settings, kind if settings.degree > 1 else Complexity.LINEAR, fit, remark)
 
     def fit(self, settings: Polynomial, held_out: int | None) -> Flow:
         fits, degree, derivative = self.fits, settings.degree, str(settings.derivative)
-        ridge, conserve, costs = settings.ridge or 0.0, bool(settings.conserve), None
-        if settings.sparse and derivative == WEAK and not ridge and degree == self.given.degree:
-            flow = self.sparse_fit.fit(held_out)
+        ridge, conserve = settings.ridge or 0.0, bool(settings.conserve)
+        costs, exact = None, False
+        moments = functools.partial(fits.moments, degree, derivative, held_out)
+        if _is_likelihood_fit(settings):
+            flow = self.sparse_fit(degree).fit(held_out)
             if not settings.refine:
                 return flow
-            tendency = flow.tendency
+            tendency, exact = flow.tendency, self.sparse_fit(degree).explains_data
         elif settings.sparse:
-            tendency = fits.selected(
-                degree, fits.moments(degree, derivative, held_out, False), ridge
-            )
+            tendency = fits.selected(degree, moments(centred=False), ridge)
         elif isinstance(settings.solver, Genetic):
-            moments = fits.moments(degree, derivative, held_out)
-            tendency, costs = fits.evolved(degree, moments, ridge, settings.solver)
+            tendency, costs = fits.evolved(degree, moments(), ridge, settings.solver)
         elif derivative == DIFFERENCES and not (ridge or conserve or settings.refine):
             return fits.closed_form(degree, held_out)
         else:
-            tendency = fits.dense(
-                degree, fits.moments(degree, derivative, held_out), ridge, conserve
-            )
+            tendency = fits.dense(degree, moments(), ridge, conserve)
         if settings.refine:
-            tendency = fits.refined(tendency, conserve, held_out)
+            tendency = fits.refined(tendency, conserve, held_out, exact)
         if conserve and degree == 1:
             tendency = fits.without_growth(tendency)
-        flow = fits.flow(tendency, held_out)
-        return flow if costs is None else EvolvedFlow(flow.tendency, flow.noise, costs=costs)
+        flow = fits.flow(tendency, derivative, held_out)
+        return flow if costs is None else EvolvedFlow(**vars(flow), costs=costs)
 
-    def score(self, contest: Contest, vetted: bool = True, **choices: Any) -> float:
+    def score(self, vetted: bool = True, **choices: Any) -> float:
+        """Enter the candidate with these choices, once. A linear one is the last resort."""
         settings = self.settings(**choices)
         if settings not in self.scores:
-            self.scores[settings] = contest.score(self.candidate(settings, vetted))
+            candidate = self.candidate(settings, vetted and settings.degree > 1)
+            self.scores[settings] = self.contest.score(candidate)
         return self.scores[settings]
-
-    def best(self, **wanted: Any) -> Polynomial | None:
-        """The settings of lowest score among those that have the `wanted` values."""
-        fitting = (s for s in self.scores if all(getattr(s, k) == v for k, v in wanted.items()))
-        return min(fitting, key=self.scores.__getitem__, default=None)
 
     def is_solved(self) -> bool:
         """Whether sparse equations explain the data down to the noise, and hold up."""
+        if not _is_likelihood_fit(self.settings(sparse=True)):
+            return False
         try:
-            if not self.sparse_fit.explains_data:
-                return False
-            check_long_run(self.sparse_fit.fit(None), self.samples)
+            found = self.sparse_fit(self.given.degree)
+            if found.explains_data:
+                check_long_run(found.fit(None), self.samples)
         except DataError:
             return False
-        return True
+        return found.explains_data
 
     def shows_promise(self, derivative: str) -> bool:
         """Whether nonlinear terms predict held-out tendencies clearly better than linear ones."""
         try:
-            misfits = [self.fits.misfit(self.given.degree, derivative, r) for r in _RIDGES[::2]]
-            return min(misfits) < _PROMISE * self.fits.misfit(1, derivative, 0.0)
+            bar = _PROMISE * self.fits.misfit(1, derivative, 0.0)
+            degree = self.given.degree
+            return any(self.fits.misfit(degree, derivative, r) < bar for r in _RIDGES[1::2])
         except DataError:
             return False
 
 
-def _search(given: Polynomial, samples: Samples, sizes: list[int], contest: Contest) -> None:
+def _is_likelihood_fit(settings: Polynomial) -> bool:
+    return bool(settings.sparse) and settings.derivative == WEAK and not settings.ridge
+
+
+def _search(families: list[_Family], rough: bool) -> None:
     """Cheap candidates first, and costly ones only where those show promise."""
-    has_rivals, rough = contest.best < math.inf, is_rough(samples)
+    family = families[0]
+    given, samples, rival = family.given, family.samples, family.contest.best
+    if given.sparse:
+        if len(families) == 1 and family.is_solved():
+            family.score(vetted=False)
+            return
+        for family, degree in itertools.product(families, sorted({1, given.degree})):
+            family.score(vetted=False, degree=degree)
+        return
+
     # Noise in the sensors and noise in the forcing both make a record rough. Runs tell which.
     derivatives = [given.derivative] if given.derivative else [WEAK, DIFFERENCES][: 1 + rough]
-    families = [_Family(given, samples.leading(size)) for size in sizes]
-    family = families[0] if len(sizes) == 1 else _best_size(families, derivatives, contest)
-    promising = given.degree > 1 and any(map(family.shows_promise, derivatives))
-    if has_rivals and rough and not promising:
+    if rough and rival < math.inf:
+        probes = itertools.product(families[2::3] or families[-1:], derivatives)
+        if not any(family.shows_promise(derivative) for family, derivative in probes):
+            return
+    if len(families) > 1:
+        family = _best_size(families, derivatives)
+    elif given.sparse is None and not given.conserve and family.is_solved():
+        family.score(vetted=False, sparse=True)
         return
 
-    if given.sparse is not False and not given.conserve and (given.sparse or not samples.reduced):
-        if family.is_solved():
-            family.score(contest, vetted=False, sparse=True)
-            if family.best() == _exact(family) and min(family.scores.values()) < math.inf:
-                return
-        family.score(contest, vetted=not given.sparse, sparse=True)
-
+    promising = any(map(family.shows_promise, derivatives))
+    refining = given.refine is not False and (promising or not rough)
     for derivative in derivatives:
-        family.score(contest, False, degree=1, derivative=derivative, conserve=True)
         if is_growing(samples):
-            family.score(contest, False, degree=1, derivative=derivative)
-    linear = family.best(degree=1)
-    assert linear is not None
-    if not rough or samples.input_count:
-        family.score(
-            contest,
-            degree=1,
-            derivative=linear.derivative,
-            ridge=_SAFE_RIDGE,
-            conserve=True,
-            refine=True,
-        )
-
-    if given.degree == 1 or given.sparse:
-        return
-    for degree in sorted({2, given.degree}):
-        for derivative in derivatives:
-            for conserve in (True, False) if degree == 2 else (False,):
-                for ridge in _RIDGES if promising else _RIDGES[-3:]:
-                    choices = {"ridge": ridge, "derivative": derivative, "conserve": conserve}
-                    family.score(contest, degree=degree, **choices)
-    if (promising or not rough) and given.refine is None:
-        _refine_leaders(family, contest)
+            family.score(degree=1, derivative=derivative)
+        if rough or not refining:
+            family.score(degree=1, derivative=derivative, conserve=True)
+    if len(families) == 1 and given.sparse is None and not given.conserve:
+        family.score(sparse=True)
+    ridges = (_SAFE_RIDGE, 1e-5) if given.refine else _RIDGES if promising else _RIDGES[:3]
+    for degree, derivative in itertools.product({2, given.degree}, derivatives):
+        for conserve, ridge in itertools.product((degree == 2, False), ridges):
+            if degree <= given.degree:
+                family.score(degree=degree, ridge=ridge, derivative=derivative, conserve=conserve)
+    if refining and min(family.scores.values(), default=0) <= _HOPE * rival:
+        _refine(family)
 
 
-def _exact(family: _Family) -> Polynomial:
-    return replace(family.settings(sparse=True), ridge=0.0, derivative=WEAK)
-
-
-def _best_size(families: list[_Family], derivatives: list[str], contest: Contest) -> _Family:
-    """The family whose first candidates do best. More modes are tried while they help."""
+def _best_size(families: list[_Family], derivatives: list[str]) -> _Family:
+    """The smallest family whose first candidates do about best. It grows while that helps."""
     lowest: list[float] = []
     for family in families:
-        derivative = derivatives[-1]
-        family.score(contest, False, degree=1, derivative=derivative, conserve=True)
-        promising = family.given.degree > 1 and family.shows_promise(derivative)
-        for ridge in (1e-5, _SAFE_RIDGE) if promising else ():
-            family.score(contest, ridge=ridge, derivative=derivative, conserve=True)
+        for derivative in derivatives:
+            family.score(degree=1, derivative=derivative, conserve=True)
+            for ridge in (_SAFE_RIDGE, 1e-5) if family.shows_promise(derivative) else ():
+                family.score(ridge=ridge, derivative=derivative, conserve=True)
         lowest.append(min(family.scores.values()))
-        if len(lowest) > 5 and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
+        if len(lowest) > 7 and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
             break
     return next(f for f, low in zip(families, lowest, strict=False) if low <= 1.03 * min(lowest))
 
 
-def _refine_leaders(family: _Family, contest: Contest) -> None:
-    """Refine the best free fit, the best conserving one, and one that is safely damped."""
-    degree = family.given.degree
-    for leader in (family.best(degree=2, conserve=True),):
-        if leader is not None:
-            family.score(contest, **vars(leader) | {"refine": True})
-    family.score(contest, degree=2, ridge=_SAFE_RIDGE, conserve=True, refine=True)
+def _refine(family: _Family) -> None:
+    """Refine a linear fit, a conserving one that is safely damped, and the best so far."""
+    scores, degree = family.scores, family.given.degree
+    derivative = min(scores, key=scores.__getitem__).derivative if scores else WEAK
+    safe = {"ridge": _SAFE_RIDGE, "derivative": derivative, "conserve": True, "refine": True}
+    family.score(degree=1, **safe)
+    if degree == 1:
+        return
+    # Refinement seldom saves a fit that can blow up, so such a fit needs a clear lead.
+    leader = min(
+        (settings for settings in scores if settings.degree > 1),
+        key=lambda settings: scores[settings] * (1 if settings.conserve else 2),
+    )
+    family.score(degree=2, **safe)
+    family.score(**vars(leader) | {"refine": True})

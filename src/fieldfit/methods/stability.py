@@ -38,15 +38,14 @@ def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
         _long_run(dynamics, samples, members)
 
 
-def check_attractor(flow: Flow, samples: Samples, stress: bool) -> None:
+def check_attractor(flow: Flow, samples: Samples) -> None:
     """Raise `DataError` unless long runs vary about as much as the end of the data does.
 
-    Growth or decay that the data show is allowed. With `stress`, runs from all over the record
-    must also stay in range under stronger noise than the flow's own.
+    Growth or decay that the data show is allowed. Runs from all over the record must also stay in
+    range under stronger noise than the flow's own.
     """
-    if stress:
-        noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
-        _long_run(noisier, samples, _MEMBERS // 2, starts=6)
+    noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
+    _long_run(noisier, samples, _MEMBERS // 2, starts=6)
     if is_growing(samples) or samples.input_count:
         return
     last = samples.states[samples.stretches[-1]]
@@ -55,10 +54,11 @@ def check_attractor(flow: Flow, samples: Samples, stress: bool) -> None:
     reached = _size(_long_run(flow, samples, 0)[0, -length:])
     if reached > _AMPLITUDE * max(recent, _size(samples.states)):
         raise DataError("a long run grew beyond the data's amplitude")
+    if recent < 0.9 * earlier or reached > recent / _AMPLITUDE:
+        return
     # Where noise keeps the data moving, it is right that a run without it comes to rest.
-    if recent > 0.9 * earlier and reached < recent / _AMPLITUDE:
-        if _size(_long_run(flow, samples, _MEMBERS)[0, -length:]) < recent / _AMPLITUDE:
-            raise DataError("a long run lost the data's amplitude")
+    if _size(_long_run(flow, samples, _MEMBERS)[0, -length:]) < recent / _AMPLITUDE:
+        raise DataError("a long run lost the data's amplitude")
 
 
 def _size(states: Array) -> float:
@@ -67,7 +67,7 @@ def _size(states: Array) -> float:
 
 
 def _long_run(dynamics: Dynamics, samples: Samples, members: int, starts: int = 1) -> Array:
-    """States (starts, steps, members, size) of runs that stayed in range, the first from the end."""
+    """States (starts, steps, members, size) of runs that stay in range, from the end first."""
     growing = is_growing(samples)
     steps = max(1, len(samples) // 10) if growing else min(10 * len(samples), _LONGEST)
     steps, kind = (steps // 4 + 1, "noisy") if members else (steps, "long")

@@ -24,18 +24,19 @@ def triads(terms: Terms, size: int) -> tuple[Array, Array]:
     return np.array(columns, np.intp), np.array(table, np.intp)
 
 
-def balancing_weights(imbalance: Array) -> Array:
-    """The positive weights of a given product for which `weights @ imbalance @ weights` is least.
+def balancing_weights(imbalance: Array, powers: Array | float = 1.0) -> Array:
+    """The positive w with the least `w @ imbalance @ w` for a given `prod(w**powers)`.
 
-    `imbalance` (size, size) is the Gram matrix of the cubic parts of each `d(s²)/dt`.
+    `imbalance` (size, size) is the Gram matrix of the cubic parts of each `d(s²)/dt`. Weights
+    that conserve exactly are found whatever the `powers`, which are at least 1.
     """
     size = len(imbalance)
     matrix = imbalance / max(np.trace(imbalance), 1e-300) + 1e-10 * np.eye(size)
-    weights = 1 / np.sqrt(np.abs(np.diag(matrix)))
-    # Newton's method on `w M w / 2 - sum(log w)`, with the damping that keeps w positive.
+    weights = np.sqrt(powers / np.abs(np.diag(matrix)))
+    # Newton's method on `w M w / 2 - sum(powers log w)`, with the damping that keeps w positive.
     for _ in range(200):
-        slope = matrix @ weights - 1 / weights
-        step = np.linalg.solve(matrix + np.diag(weights**-2), slope)
+        slope = matrix @ weights - powers / weights
+        step = np.linalg.solve(matrix + np.diag(powers / weights**2), slope)
         decrement = np.sqrt(abs(slope @ step))
         weights = weights - step / (1 + decrement)
         if decrement < 1e-9:

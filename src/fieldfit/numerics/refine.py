@@ -12,10 +12,8 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 
 MOST_COEFFICIENTS = 4000
-# Errors beyond this size, in each state, count less and less: a run that has lost the record
-# says little about the coefficients.
-_OUTLIER = 0.5
-_HOPELESS = 30.0
+# Mean squared errors at which runs have lost the record, and at which one has left its range.
+_ADRIFT, _HOPELESS = 0.16, 7.5
 _LEAST_GAIN = 0.02
 _MOST_ITERATIONS = 10
 _MOST_VALUES = 2**22
@@ -54,6 +52,7 @@ def refine(
     ridge: Array | float = 1.0,
     fit_starts: bool = True,
     jitter: float = 0.0,
+    outlier: float = 0.5,
     work: float = 1e10,
 ) -> Expansion:
     """Lower `log(error of free runs) + sum(ridge * (coefficients - the given ones)²)`.
@@ -80,6 +79,8 @@ def refine(
     jitter
         If given, each window is run twice, from this far to either side of the record. A model
         must then draw its runs back to the record, and not merely pass through it.
+    outlier
+        Errors beyond this size count less and less (Cauchy's loss).
     work
         A bound on the arithmetic, of which 1e10 operations take about a second.
     """
@@ -91,26 +92,30 @@ def refine(
     if not 0 < moving.sum() <= MOST_COEFFICIENTS or not series.usable.any():
         return model
     penalty = np.broadcast_to(ridge, shape)[moving]
-    aim = _Aim(moving, free.tocsr()[moving.ravel()], penalty, model.coefficients[moving])
+    basis, prior = free.tocsr()[moving.ravel()], model.coefficients[moving]
+    aim = _Aim(moving, basis, penalty, prior, fit_starts, jitter, outlier)
     reached = np.inf
     for stage, length in enumerate(lengths):
         share = work / (len(lengths) - stage)
-        problem = _Problem(series, length, aim, fit_starts, jitter, share)
+        problem = _Problem(series, length, aim, share)
         with np.errstate(over="ignore", invalid="ignore"):
             point, spent = problem.descend(problem.visit(model, problem.observed), share)
-        if point.error > max(_OUTLIER**2 / 2, 2 * reached):
+        if point.error > max(outlier**2 * np.log1p(_ADRIFT / outlier**2), 2 * reached):
             break
         model, reached, work = point.model, point.error, work - spent
     return model
 
 
 class _Aim(NamedTuple):
-    """A mask of the coefficients that move; and for those, the basis, ridge and first values."""
+    """A mask of the coefficients that move; their basis, ridge and first values; the options."""
 
     moving: Array
     basis: Any
     penalty: Array
     prior: Array
+    fit_starts: bool
+    jitter: float
+    outlier: float
 
 
 class _Point(NamedTuple):
@@ -125,13 +130,11 @@ class _Point(NamedTuple):
 class _Problem:
     """One stage: windows of one length."""
 
-    def __init__(
-        self, series: Series, length: int, aim: _Aim, fit_starts: bool, jitter: float, work: float
-    ) -> None:
-        self.flow, self.aim, self.fit_starts = not series.memory, aim, fit_starts
+    def __init__(self, series: Series, length: int, aim: _Aim, work: float) -> None:
+        self.flow, self.aim, jitter = not series.memory, aim, aim.jitter
         size, memory, count = series.states.shape[1], max(series.memory, 1), aim.prior.size
         a_step = count * (aim.moving.size + 4 * size * size * memory + 40 * size) + 5000
-        most = min(work / 4 / a_step, _MOST_VALUES / aim.moving.size) / (2 if jitter else 1)
+        most = min(work / 6 / a_step, _MOST_VALUES / aim.moving.size) / (2 if jitter else 1)
         index, valid = _windows(series.usable, length, int(max(most, 4 * count / size)))
         observed = series.states[index[:, :1] - 1 - np.arange(memory)].reshape(len(index), -1)
         if jitter:
@@ -145,11 +148,11 @@ class _Problem:
 
     def visit(self, model: Expansion, starts: Array) -> _Point:
         runs = sensitivities.run_windows(model, self.flow, starts, self.forcing)
-        scale = _OUTLIER**2 * runs.shape[2]
+        scale, limit = self.aim.outlier**2 * runs.shape[2], _HOPELESS / self.aim.outlier**2
         excess = np.sum((runs - self.truth) ** 2, axis=2) / scale
         # The sensitivities of a run on its way to infinity would drown all others.
-        kept = np.logical_and.accumulate(excess < _HOPELESS, axis=1)
-        excess = np.where(kept, excess, _HOPELESS)
+        kept = np.logical_and.accumulate(excess < limit, axis=1)
+        excess = np.where(kept, excess, limit)
         total = scale * np.log1p(excess[self.valid]).sum() + np.sum((starts - self.observed) ** 2)
         error, moved = total / self.count + 1e-14, model.coefficients[self.aim.moving]
         cost = np.log(error) + self.aim.penalty @ (moved - self.aim.prior) ** 2
@@ -190,10 +193,10 @@ class _Problem:
         weights = point.weights[..., None, None]
         residual = weights * np.nan_to_num(self.truth - point.runs)[..., None]
         terms = np.ascontiguousarray(linear.terms).reshape(windows, steps, 1, -1)
-        moving, basis, penalty, prior = self.aim
+        moving, basis, penalty, prior = self.aim[:4]
         delayed = point.starts.shape[1]
         by_start = np.zeros((windows, delayed, steps * size))
-        if self.fit_starts:
+        if self.aim.fit_starts:
             by_start = sensitivities.start_sensitivities(linear.transition)
             by_start = by_start.reshape(windows, -1, delayed).swapaxes(1, 2)
         columns, coupling = [], []
