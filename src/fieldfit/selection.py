@@ -19,11 +19,12 @@ from fieldfit.targets import Target
 # A more complex class must gain this many standard errors, and this share of the error.
 _STANDARD_ERRORS = 1.5
 _LEAST_GAIN = 0.01
+# Small gains of nonlinear terms seldom carry over to new data. Large gains need less proof.
+_NONLINEAR_GAIN, _LARGE_GAIN = 0.05, 0.1
 # Within a class, the candidate offered first wins unless another gains this share.
 _TIE = 0.002
 # Errors below this share of the data's size are rounding, and tie.
 _EXACT = 1e-7
-_SHOWN = Complexity.LINEAR, Complexity.LINEAR_WITH_MEMORY, 0
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,11 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
     while standing := [entry for entry in ranked if entry.failure is None]:
         best = standing[0]
         leaders = {entry.candidate.complexity: entry for entry in reversed(standing)}
-        unbeaten = (kind for kind in leaders if _holds_out(leaders[kind], leaders, samples))
+        unbeaten = (
+            kind
+            for kind, leader in leaders.items()
+            if not any(_beats(rival, leader, samples.input_count > 0) for rival in leaders.values())
+        )
         kind = min(unbeaten, default=best.candidate.complexity)
         tied = (1 + _TIE) * leaders[kind].value + _EXACT
         winner = min(
@@ -170,18 +175,20 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
     raise DataError(f"No candidate held up. {first.candidate.settings}: {first.failure}")
 
 
-def _holds_out(entry: _Entry, leaders: dict[Complexity, _Entry], samples: Samples) -> bool:
-    """Whether the best of a class stands against the best of all the others."""
-    for kind, rival in leaders.items():
-        gain, doubt = _gain(rival, entry)
-        # Without inputs, delays and seasons meet a plain linear model only if the one-step
-        # evidence, a far sharper test, has shown them to be real. They get the doubt's benefit.
-        if (entry.candidate.complexity, kind, samples.input_count) == _SHOWN:
-            if gain + doubt > _LEAST_GAIN:
-                return False
-        elif gain > doubt and rival.value < (1 - _LEAST_GAIN) * entry.value - _EXACT:
-            return False
-    return True
+def _beats(rival: _Entry, entry: _Entry, has_inputs: bool) -> bool:
+    """Whether the best of one class clearly beats the best of another."""
+    ours, theirs = entry.candidate.complexity, rival.candidate.complexity
+    gain, doubt = _gain(rival, entry)
+    if (ours, theirs) == (Complexity.LINEAR, Complexity.LINEAR_WITH_MEMORY) and not has_inputs:
+        # Such a rival is offered only if the one-step evidence, a far sharper test, has shown
+        # its delays or seasons to be real. It gets the benefit of the doubt.
+        return gain + doubt > _LEAST_GAIN
+    saved = (entry.value - rival.value - _EXACT) / (entry.value or 1)
+    if saved > _LARGE_GAIN:
+        return gain > doubt / 3
+    beyond_doubt = ours < Complexity.SPARSE and gain > 3 * doubt
+    riskier = theirs > max(ours, Complexity.LINEAR_WITH_MEMORY) and not beyond_doubt
+    return gain > doubt and saved > (_NONLINEAR_GAIN if riskier else _LEAST_GAIN)
 
 
 def _gain(rival: _Entry, entry: _Entry) -> tuple[float, float]:
@@ -208,7 +215,7 @@ def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
     return (
         f"Of {len(ranked)} candidates {why}: the best, {best.candidate.settings}, had "
         f"{1 - best.value / (winner.value or 1):.1%} less held-out error, "
-        "which is within the noise."
+        "which is too little to rely on."
     )
 
 

@@ -25,6 +25,8 @@ _MOST_PRODUCTS = 300
 _VALUES_AT_ONCE = 10_000_000
 # Beyond this many operations, a ridge for each equation costs more than it can be worth.
 _MOST_RIDGE_WORK = 2e11
+# In a longer record, terms that only mimic the noise's colour would pay for themselves.
+_MOST_INDEPENDENT = 10_000
 _SEASONS = 12
 _WINDOWS = (20, 100)
 _WINDOW_SAMPLES = 8000
@@ -204,10 +206,15 @@ class Design:
             moments.width,
             lambda: moments.root @ change.T,
         )
-        coefficients, count = np.zeros((self.shape.size, about.width)), about.count
+        coefficients, count = (
+            np.zeros((self.shape.size, about.width)),
+            np.clip(about.count, 2, _MOST_INDEPENDENT),
+        )
         for state, row in enumerate(coefficients):
             gram = about.take(range(about.width), [state]).gram
-            kept = np.flatnonzero(select_terms(gram, 2.5 * np.log(max(count, 2)), count))
+            # Powers of neighbouring delays are so alike that the search would lose its digits.
+            gram[np.diag_indices(about.width)] *= 1 + 1e-10
+            kept = np.flatnonzero(select_terms(gram, 2.5 * np.log(count), count))
             row[kept] = solve(about.take(kept, [state]))[0]
         coefficients[:, 0] += zero[: self.shape.size]
         used = coefficients.any(axis=0) | (np.arange(about.width) == 0)

@@ -168,17 +168,19 @@ class Search:
         if self._score(best) > _HOPELESS * self.contest.best:
             return best
         if self.given.refine is None:
-            ladder = [best.memory] if self.given.memory else memories[:5]
+            # Refinement does with few delays what least squares needs many for.
+            ladder = [best.memory] if self.given.memory or best.sparse else memories[:5]
             refined = [replace(best, refine=True, memory=memory) for memory in ladder]
             refined = [s for s in refined if self._refinable(s)]
             best = self._best_of(best, refined, patience=2)
         if best.sparse:
             return best
-        return self._scan(best, "ridge", (4.0, 0.25) if best.refine else (4.0, 0.25, 0.0))
+        exact = best.degree == 1 and not best.refine
+        return self._scan(best, "ridge", (4.0, 0.25, 0.0)[: 2 + exact])
 
     def _refinable(self, settings: Settings) -> bool:
         design = self._design(self._shape(settings))
-        return design.shape.size * len(design.terms) <= _MOST_REFINED
+        return design.shape.size * len(design.terms) <= _MOST_REFINED * (1 + settings.sparse)
 
     def _scan(
         self, best: Settings, name: str, values: Iterable[Any], patience: int = 3
@@ -219,7 +221,9 @@ class Search:
                 _check_bounded(dynamics, self.samples)
             return dynamics
 
-        return Candidate(settings, classes[min(settings.degree, 3) - 1], fit)
+        sparse = settings.sparse and settings.degree > 1
+        kind = Complexity.SPARSE if sparse else classes[min(settings.degree, 3) - 1]
+        return Candidate(settings, kind, fit)
 
     def _shape(self, settings: Settings) -> Structure:
         size = settings.modes or self.samples.size
