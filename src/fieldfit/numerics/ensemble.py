@@ -13,7 +13,7 @@ from fieldfit.numerics.threads import parallel_map
 # States are scaled to a standard deviation of about 1, so no real growth gets this far.
 DIVERGED = 1e8
 
-_TILE_MEMBERS = 64
+_TILE_MEMBERS = 128
 _TASK_VALUES = 2**17
 
 Advance = Callable[[slice, Array], tuple[int, int]]

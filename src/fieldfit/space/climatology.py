@@ -45,7 +45,7 @@ class Climatology:
         offset = np.where(known, first, first[known].mean() if known.any() else 0).astype(dtype)
         kernel = partial(_sums, shapes.astype(dtype, copy=False), offset, sketch)
         by_row, by_column, _ = scan("Mean and season", matrix, kernel)
-        sums, squares, seen = by_column[:-2], by_column[-2], by_column[-1]
+        sums, (squares, seen) = by_column[:-2], by_column[-2:].astype(float)
         if not np.isfinite(squares).all():
             raise DataError(
                 "The data hold an infinite or absurdly large value. Mark it as missing, with NaN."
@@ -81,7 +81,7 @@ def _sums(
     shapes: Array, offset: Array, sketch: Sketch | None, tile: Array, rows: slice, columns: Columns
 ) -> Sums:
     shapes, offset = shapes[rows], offset[columns]
-    by_column = np.zeros((shapes.shape[1] + 2, tile.shape[1]))
+    by_column = np.zeros((shapes.shape[1] + 2, tile.shape[1]), offset.dtype)
     by_row = np.zeros((len(tile), 1 + (sketch.size if sketch else 0)), offset.dtype)
     sketch = sketch and sketch.part(columns)
     for some, cells in patches(tile):

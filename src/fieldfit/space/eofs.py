@@ -60,8 +60,9 @@ def _exact(matrix: Any, anomalies: Anomalies, modes: int) -> Eofs:
 
 
 def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, total: float) -> Eofs:
-    settled = _SETTLED_IF_HUGE if np.prod(matrix.shape) > _HUGE_VALUES else _SETTLED
-    series = sketched @ _leading_vectors(sketched.T @ sketched, modes + _OVERSAMPLING)
+    huge = np.prod(matrix.shape) > _HUGE_VALUES
+    settled, width = (_SETTLED_IF_HUGE, modes) if huge else (_SETTLED, modes + _OVERSAMPLING)
+    series = sketched @ _leading_vectors(sketched.T @ sketched, width)
     for _ in range(_MOST_ITERATIONS):
         eofs = None  # a wide field's patterns are too large to hold twice
         eofs, before = _from_series(matrix, anomalies, np.linalg.qr(series)[0])
@@ -69,7 +70,7 @@ def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, to
         after = np.linalg.eigvalsh(series.T @ series)[::-1]
         # Each half step gains less than the last, by the weakest mode's variance over the mode's.
         gains = (after - before[: len(after)]) * after[-1] / after
-        if gains[:modes].sum() < settled * total:
+        if gains[: max(1, width - _OVERSAMPLING)].sum() < settled * total:
             break
     assert eofs is not None
     return _rotated(eofs, modes)

@@ -14,7 +14,7 @@ from fieldfit.numerics.threads import parallel_map, serial_blas, thread_count
 
 _TILE_VALUES = 2**22
 _CACHED_VALUES = 2**16
-_TASK_BYTES = 2**27
+_TASK_BYTES = 100 * 2**20
 _BATCH_BYTES = 2**26
 
 Whole = Literal["rows", "columns", None]
@@ -86,7 +86,6 @@ def _added(shape: tuple[int, ...], shares: Iterator[_Share]) -> Sums:
                 totals[kind] = np.zeros(shapes[kind], part.dtype)
             if part is not None:
                 totals[kind][place] += part
-        del sums, part  # or they would be held while the next are computed
     return Sums(*totals)
 
 
@@ -111,21 +110,28 @@ def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> It
         # A task takes several short chunks, so that its sums by column are small beside its data.
         height = int(np.diff(edges).max())
         fitting = _TASK_BYTES // ((cells[-1] + 1) * height * matrix.dtype.itemsize or 1)
-        for some in _cuts(len(chunks), min(fitting, -(-256 // height), len(chunks) // workers)):
+        # Where that can't be, two tasks share the chunks, and the sums are held only once.
+        halves = 2 if fitting * height < 64 and not whole else 1
+        group = min(halves * fitting, -(-256 // height), len(chunks) // workers)
+        for some in _cuts(len(chunks), group):
             rows = slice(edges[some.start], edges[some.stop])
-            place = rows, _as_slice(cells), _as_slice(columns)
-            tasks.append((place, dask.delayed(_apply)(shared, chunks[some], *place, whole)))
+            for half in _cuts(len(cells), -(-len(cells) // halves)):
+                place = rows, _as_slice(cells[half]), _as_slice(columns[half])
+                tasks.append(dask.delayed(_apply)(shared, chunks[some], *place, whole))
 
     # Batches bound the memory that finished sums take; the first shows how large they are.
     done, count = 0, workers
     while batch := tasks[done : done + count]:
         progress.advance(task, done, len(tasks))
         with serial_blas():
-            results = list(dask.compute(*(sums for _, sums in batch)))
-        size = sum(part.nbytes for part in results[0] if part is not None)
-        done, count = done + count, workers * int(np.clip(_BATCH_BYTES // (workers * size), 1, 16))
-        for (rows, _, columns), _ in batch:
-            yield rows, columns, results.pop(0)
+            shares = [share for result in dask.compute(*batch) for share in result]
+        size = sum(part.nbytes for *_, sums in shares for part in sums if part is not None)
+        done, count = (
+            done + count,
+            workers * int(np.clip(count * _BATCH_BYTES // (workers * size), 1, 16)),
+        )
+        while shares:
+            yield shares.pop(0)
 
 
 def _as_slice(positions: Array) -> Columns:
@@ -146,18 +152,15 @@ def _apply(
     cells: Columns,
     columns: Columns,
     whole: Whole,
-) -> Sums:
-    """The sums of chunks that follow one another in time."""
+) -> list[_Share]:
+    """The sums of chunks that follow one another in time, a tile at a time."""
     flat = [chunk.reshape(len(chunk), -1) for chunk in chunks]
-    shape = rows.stop - rows.start, flat[0][:0, cells].shape[1]
-
-    def shares() -> Iterator[_Share]:
-        for some in _cuts(shape[1], shape[1] if whole else _TILE_VALUES // max(shape[0], 1)):
-            parts = [chunk[:, _within(cells, some)] for chunk in flat]
-            tile = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            yield slice(None), some, kernel(tile, rows, _within(columns, some))
-
-    return _added(shape, shares())
+    width, shares = flat[0][:0, cells].shape[1], []
+    for some in _cuts(width, width if whole else _TILE_VALUES // max(rows.stop - rows.start, 1)):
+        parts = [chunk[:, _within(cells, some)] for chunk in flat]
+        tile, place = parts[0] if len(parts) == 1 else np.concatenate(parts), _within(columns, some)
+        shares.append((rows, place, kernel(tile, rows, place)))
+    return shares
 
 
 def _workers() -> int:
