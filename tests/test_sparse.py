@@ -270,3 +270,24 @@ def test_members_cover_noisy_samples_without_being_driven_by_their_noise(observe
     actual = samples.states[at[:, None] + np.arange(1, 61)]
     low, high = np.quantile(members, [0.05, 0.95], axis=2)
     assert 0.84 < np.mean((low < actual) & (actual < high)) < 0.95
+
+
+def test_an_attractor_near_the_edge_of_its_basin_survives_the_errors(monkeypatch):
+    def jerk(_, s):
+        return [s[1], s[2], s[1] ** 2 - s[0] - 2.018 * s[2]]
+
+    values = run(jerk, [0, 0, 1], 1500, 0.12)[500:]
+    records = [encode(dataset("xva", noisy(values, 0.1, seed), 0.12))[1] for seed in range(8)]
+    fits = [SparseFit(samples, 2) for samples in records]
+
+    def escapes(fit):
+        flow, drive = fit.fit(None), (np.zeros((1, 10_000, 0)), np.zeros((1, 10_000)))
+        try:
+            flow.run(flow.start(fit.samples, np.array([999])), *drive)
+        except ff.DivergenceError:
+            return True
+        return False
+
+    steadied = sum(map(escapes, fits))
+    monkeypatch.setattr(SparseFit, "_steadied", lambda _, flow, covariance: flow)
+    assert steadied <= 1 < sum(map(escapes, fits))

@@ -12,6 +12,7 @@ from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import check_terms
 from fieldfit.methods.likelihood import ALL_AT_ONCE, MOST_COLUMNS, Estimate, invert
 from fieldfit.methods.samples import FOLDS, Samples
+from fieldfit.methods.stability import check_long_run
 from fieldfit.methods.weak_form import sensor_noise, time_scales, weak_moments
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
@@ -65,13 +66,47 @@ class SparseFit:
         moments = Moments.merged([part for k, part in enumerate(self._parts) if k != held_out])
         coefficients, errors = np.zeros((2, *self.kept.shape))
         coefficients[self.kept] = solve(moments)[0] / self._stride
-        errors[self.kept] = np.diag(invert(moments.gram[:-1, :-1]))
+        covariance = invert(moments.gram[:-1, :-1])
+        errors[self.kept] = np.diag(covariance)
         errors = np.sqrt(errors.clip(0) * self._inflation[:, None]) / self._stride
         rows = self.samples.rows(1)
         rows = rows[self.samples.block[rows] != held_out]
         tendency = Expansion(self.terms, coefficients, self.samples.zero)
         flow = Flow.fitted(tendency, self.samples, rows, self.sensor, not self.explains_data)
-        return replace(flow, errors=errors)
+        flow = replace(flow, errors=errors)
+        if held_out is None and self.explains_data and self.sensor is not None and errors.any():
+            return self._steadied(flow, covariance / self._stride**2)
+        return flow
+
+    def _steadied(self, flow: Flow, covariance: Array) -> Flow:
+        """The flow, or if it escapes in a long run, one within its errors that doesn't.
+
+        An attractor may lie so near the edge of its basin that the errors decide whether it exists.
+        """
+
+        def moved(shift: Array) -> Flow:
+            coefficients = flow.tendency.coefficients.copy()
+            coefficients[self.kept] += shift
+            return replace(flow, tendency=replace(flow.tendency, coefficients=coefficients))
+
+        if _holds(flow, self.samples):
+            return flow
+        draws = np.random.default_rng(0).multivariate_normal(
+            np.zeros(len(covariance)), covariance, 4, check_valid="ignore"
+        )
+        for shift in (sign * draw for draw in draws for sign in (1, -1)):
+            # It must hold halfway too, so that it isn't on the very edge.
+            if all(_holds(moved(share * shift), self.samples) for share in (0.5, 1)):
+                return moved(shift)
+        return flow
+
+
+def _holds(flow: Flow, samples: Samples) -> bool:
+    try:
+        check_long_run(flow, samples)
+    except DataError:
+        return False
+    return True
 
 
 def _search(samples: Samples, ends: Array, terms: Terms, used: Array) -> tuple[Estimate, bool]:
