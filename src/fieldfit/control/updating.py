@@ -10,6 +10,7 @@ from fieldfit.diagnostics.common import refusal
 from fieldfit.errors import DataError
 from fieldfit.fitting import KEPT_SAMPLES
 from fieldfit.methods.samples import Samples
+from fieldfit.methods.volterra_fit import tolerance_of
 from fieldfit.methods.volterra_series import WINDOW, VolterraSeries, segments
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
@@ -120,12 +121,14 @@ def _refitted(
 
     moments = Moments(gram, weights.sum(), width, root)
     change = solve(moments, 1e-12 * moments.power)
-    left = (errors - rows[:, :width] @ change.T) * np.sqrt(1 - dynamics.redness**2)
+    errors = errors - rows[:, :width] @ change.T
+    left = errors * np.sqrt(1 - dynamics.redness**2)
     before = faded * min(count, 1 / (1 - forgetting + 1e-300))
     kicks = before * dynamics.noise.covariance + (left * weights[:, None]).T @ left
     return replace(
         dynamics,
         series=replace(series, coefficients=series.coefficients + change),
         noise=Noise(kicks / (before + weights.sum())),
+        tolerance=max(dynamics.tolerance or 0.0, tolerance_of(errors[-WINDOW:])),
         information=gram[:width, :width].copy(),
     )

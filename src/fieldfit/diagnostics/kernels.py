@@ -1,24 +1,21 @@
 """A Volterra model's kernels, as fields."""
 
-import itertools
 from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 
 from fieldfit.diagnostics.common import check_count, held_inputs, refusal, timed
-from fieldfit.errors import DataError
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
-from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.expansion import Expansion
 
 _USUAL_VALUES, _MOST_VALUES = 2**23, 2**28
 _USUAL_STEPS = 200
+_HEIGHTS = np.array([-1.0, 1.0, 2.0])
 
 
 def kernels(
-    model: Model, steps: int | None = None, about: Mapping[str, float] | None = None, order: int = 2
+    model: Model, steps: int | None = None, about: Mapping[str, float] | None = None
 ) -> xr.Dataset:
     """The kernels of `T = h0 + ∫ h1(τ) v(t - τ) dτ + ∬ h2(τ1, τ2) v(t - τ1) v(t - τ2) dτ1 dτ2 + …`
 
@@ -33,44 +30,50 @@ def kernels(
     about
         Inputs by name. Those not named are 0, as in the paper. For inputs that stay far from 0,
         their working point gives kernels that are easier to read.
-    order
-        The highest kernel to give. Those beyond the model's order are 0.
 
     Returns
     -------
-    `h0` (space), `h1` (space, tau), the symmetric `h2` (space, tau1, tau2), and so on. Several
+    `h0` (space), `h1` (space, tau), and the symmetric `h2` (space, tau1, tau2). Several
     inputs add the dimensions `input`, or `input1` and `input2`; several variables add `variable`.
     """
     dynamics, encoding = model.dynamics, model.encoding
     if not isinstance(dynamics, VolterraSeries):
         raise refusal(model, "has no kernels", "Fit ff.Volterra(), or see control.step_response")
     bank, cells, names = dynamics.bank, encoding.layout.cells, encoding.input_layout.labels()
-    check_count("order", order, 5)
     if steps is None:
-        room = int((_USUAL_VALUES / cells) ** (1 / order) / bank.inputs)
+        room = int(np.sqrt(_USUAL_VALUES / cells) / bank.inputs)
         steps = max(2, min(bank.settling(1e-3) + 1, _USUAL_STEPS, room))
-    check_count("steps", steps)
-    if (count := cells * (int(steps) * bank.inputs) ** order) > _MOST_VALUES:
-        raise DataError(
-            f"With steps={steps}, h{order} has {count:,} values; the limit is {_MOST_VALUES:,}. "
-            "Ask for fewer steps or a lower order."
-        )
+    check_count("steps", steps, max(2, int(np.sqrt(_MOST_VALUES / cells) / bank.inputs)))
     level = held_inputs(model, {**dict.fromkeys(names, 0.0), **(about or {})})
-    series = dynamics.series.about(bank.steady(level)[bank.variables])
-    pulses = np.zeros((bank.inputs, steps, bank.inputs))
-    pulses[:, 0] = np.diag(encoding.input_basis.weights) / encoding.clock.step
-    shapes = bank.run(np.zeros((bank.inputs, len(bank.transition))), pulses)
+    state, series = bank.steady(level), dynamics.series
+    vector = state[bank.variables]
+
+    # The channels are cubics at most, so three pulses give their derivatives exactly.
+    pulses = np.zeros((len(_HEIGHTS), bank.inputs, steps, bank.inputs))
+    pulses[:, :, 0] = _HEIGHTS[:, None, None] * np.eye(bank.inputs)
+    pulses = level + pulses.reshape(-1, steps, bank.inputs)
+    answers = bank.run(np.tile(state, (len(pulses), 1)), pulses) - vector
+    powers = _HEIGHTS[:, None] ** np.arange(1, len(_HEIGHTS) + 1)
+    first, second, _ = np.linalg.solve(powers, answers.reshape(len(_HEIGHTS), -1)).reshape(
+        3, -1, len(vector)
+    )
+
+    slopes = series.jacobian(vector)
+    curvature = series.derivative.jacobian(vector).reshape(*slopes.shape, -1) / 2
+    h2 = (first @ curvature @ first.T).transpose(1, 2, 0)
+    h2[np.diag_indices(len(h2))] += second @ slopes.T
+    unit = np.repeat(encoding.input_basis.weights, steps)[:, None] / encoding.clock.step
 
     found = {}
-    for degree in range(order + 1):
-        states, dims, coords = _tensor(series, degree), [], {}
-        for number in range(degree):
-            states = np.tensordot(states, shapes, (1, 2))
-            suffix = str(number + 1) * (degree > 1)
+    for degree, states in enumerate(
+        [series(vector), first @ slopes.T * unit, h2 * unit * unit[:, None]]
+    ):
+        dims, coords = [], {}
+        for suffix in [[], [""], ["1", "2"]][degree]:
             dims += [f"input{suffix}", f"tau{suffix}"]
             lags = timed(model, dims[-1], np.arange(steps) * encoding.clock.step)
             coords |= {dims[-2]: names, dims[-1]: lags}
-        values = encoding.basis.decode(np.moveaxis(states, 0, -1))
+        values = encoding.basis.decode(states.reshape(*(bank.inputs, steps) * degree, -1))
         if not degree and not encoding.season.removed:
             values = values + encoding.basis.climatology[0]
         fields = encoding.layout.label(values, dims, coords)
@@ -78,14 +81,3 @@ def kernels(
         single = [dim for dim in ("variable", *dims[::2]) if array.sizes[dim] == 1]
         found[f"h{degree}"] = array.squeeze(single, drop=True)
     return xr.Dataset(found)
-
-
-def _tensor(series: Expansion, degree: int) -> Array:
-    """The terms of one degree as a symmetric tensor (outputs, variables, ..., variables)."""
-    tensor = np.zeros((len(series.coefficients), *[series.origin.size] * degree))
-    for term, column in zip(series.terms, series.coefficients.T, strict=True):
-        if len(term) == degree:
-            orders = set(itertools.permutations(term))
-            for index in orders:
-                tensor[:, *index] = column / len(orders)
-    return tensor

@@ -23,7 +23,7 @@ class Volterra:
 
     Nothing feeds back, so it can't blow up. Settings that are left out are chosen by held-out
     runs. With `order`, `size`, `poles` and `ridge` given it is the textbook model, with no search:
-    there is then no delay, feed-through or offset unless asked for.
+    there is then no delay, feed-through, diagonal or offset unless asked for.
 
     Parameters
     ----------
@@ -44,6 +44,10 @@ class Volterra:
         The steps by which the inputs act late; or one number for each input.
     feedthrough
         Whether an output depends on the (delayed) input with its own stamp.
+    diagonal
+        Whether the inputs' squares and cubes are filtered too, up to the order. This gives the
+        kernels a ridge along τ1 = τ2, which an input that acts nonlinearly, such as a heater's
+        voltage, needs.
     offset
         Whether each run has an offset of its own, which a new run takes from its history.
     initial
@@ -58,6 +62,7 @@ class Volterra:
     ridge: float | Sequence[float] | None = None
     delay: int | Sequence[int] | None = None
     feedthrough: bool | None = None
+    diagonal: bool | None = None
     offset: bool | None = None
     initial: Literal["rest", "steady", "unknown"] | None = None
 
@@ -69,6 +74,7 @@ class Volterra:
             ("basis", _BASES),
             ("initial", ("rest", "steady", "unknown")),
             ("feedthrough", (True, False)),
+            ("diagonal", (True, False)),
             ("offset", (True, False)),
         ):
             if getattr(self, name) not in (None, *choices):

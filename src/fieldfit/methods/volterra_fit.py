@@ -1,6 +1,6 @@
 """Least squares for a Volterra series, past each run's unknown starting state and offset."""
 
-import math
+import functools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,8 +30,9 @@ from fieldfit.numerics.terms import Terms, monomials, term_values
 _KEPT = 1e-3
 # A power of an input is determined if lower powers leave this share of it unexplained.
 _DETERMINED = 2e-3
-HIGHEST_ORDER = 5
-_NOISE_ROWS = 3000
+HIGHEST_ORDER = 4
+_NOISE_ROWS = 1200
+
 _REDDEST = 0.9999
 
 
@@ -44,14 +45,48 @@ class Structure(NamedTuple):
     offset: bool
 
     @property
-    def widths(self) -> list[int]:
-        """The number of variables in each order's terms."""
-        return [self.bank.direct + size * self.bank.inputs for size in self.sizes]
-
-    @property
     def term_count(self) -> int:
         """The number of terms, at most."""
-        return 1 + sum(math.comb(width + k, k + 1) for k, width in enumerate(self.widths))
+        bank = self.bank
+        count = 1 + (bank.powers - 1) * bank.inputs * self.sizes[0]
+        for order, size in enumerate(self.sizes, 1):
+            # The coefficients of a generating function count the terms of each weight.
+            ways = [1] + [0] * order
+            for power in range(1, bank.powers + 1):
+                for _ in range(size * bank.inputs + bank.direct * (power == 1)):
+                    for weight in range(power, order + 1):
+                        ways[weight] += ways[weight - power]
+            count += ways[order] - size * bank.inputs * (1 < order <= bank.powers)
+        return count
+
+
+@functools.lru_cache(maxsize=64)
+def _terms(
+    sizes: tuple[int, ...], direct: int, powers: int, supported: tuple[int, ...]
+) -> tuple[Terms, Array]:
+    """The terms, and their orders in the inputs.
+
+    Powers that only some of the inputs determine, as `supported` says, are left out for the others.
+    """
+    count = len(supported)
+    filters = np.arange(sizes[0] * powers * count)
+    depth = [0] * direct + (filters // (powers * count)).tolist()
+    power = [1] * direct + (filters // count % powers + 1).tolist()
+    terms, orders = [()], [0]  # type: tuple[list[Term], list[int]]
+    for order, size in enumerate(sizes, 1):
+        plain = [v for v in range(len(depth)) if depth[v] < size and power[v] == 1]
+        raised = [v for v in range(len(depth)) if depth[v] < size and power[v] > 1]
+        found = [(v,) for v in range(len(depth)) if depth[v] >= size and power[v] == order]
+        for part in monomials(raised, order // 2):
+            left = order - sum(power[v] for v in part)
+            found += [tuple(sorted(part + rest)) for rest in monomials(plain, left, max(left, 0))]
+        for number, most in enumerate(supported):
+            if max(most, 1) < order <= max(supported):
+                found = [
+                    t for t in found if sum(power[v] for v in t if v % count == number) <= most
+                ]
+        terms, orders = terms + found, orders + [order] * len(found)
+    return tuple(terms), np.array(orders)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +123,7 @@ class Experiment:
         return max(int(np.diff(s.inputs, axis=0).any(axis=1).sum()) for s in self.segments)
 
     @cached_property
-    def orders(self) -> list[int]:
+    def orders(self) -> tuple[int, ...]:
         """For each input, the highest power that its levels determine: n levels give n - 1."""
         found = []
         for column in self.samples.inputs.T:
@@ -97,19 +132,7 @@ class Experiment:
             left = np.diag(np.linalg.qr(powers, mode="r")) ** 2
             determined = left > _DETERMINED * np.sum(powers**2, axis=0)[: len(left)]
             found.append(int(np.cumprod(determined[1:]).sum()))
-        return found
-
-    def terms(self, structure: Structure) -> Terms:
-        """The series' terms, without powers that only some of the inputs determine."""
-        check_terms(structure.term_count)
-        count, terms = self.samples.input_count, monomials(0, 0)
-        for order, width in enumerate(structure.widths, 1):
-            some = monomials(width, order, order)
-            for number, most in enumerate(self.orders if order > 1 and count > 1 else ()):
-                if most < order <= max(self.orders):
-                    some = tuple(t for t in some if sum(v % count == number for v in t) <= most)
-            terms += some
-        return terms
+        return tuple(found)
 
     def thinned(self, count: int) -> Array | None:
         """A mask of about `count` samples, in pairs. Regular steps could alias with the inputs."""
@@ -154,7 +177,10 @@ class Regression:
         self, experiment: Experiment, structure: Structure, mask: Array | None = None
     ) -> None:
         self.experiment, self.structure, self.mask = experiment, structure, mask
-        self.terms = experiment.terms(structure)
+        check_terms(structure.term_count)
+        bank = structure.bank
+        found = _terms(structure.sizes, bank.direct, bank.powers, experiment.orders)
+        self.terms, self._orders = found
         pieces = map(self._piece, range(len(experiment.segments)))
         self._pieces = [piece for piece in pieces if len(piece.rows)]
         self._sums: dict[int | None, Moments] = {}
@@ -224,15 +250,15 @@ class Regression:
         return matrix[:, width:] - matrix[:, :width] @ solve(moments, ridge * moments.power).T
 
     def _penalty(self, moments: Moments, ridge: tuple[float, ...]) -> Array:
-        orders = np.array([len(term) for term in self.terms])
+        orders = self._orders
         power = np.bincount(orders, moments.power) / np.bincount(orders).clip(1)
         return np.array([0.0, *ridge])[orders] * power[orders]
 
-    def guide(self, ridge: tuple[float, ...]) -> float:
-        """Generalised cross-validation's error, for a series that is no candidate."""
+    def left(self, ridge: tuple[float, ...]) -> Array:
+        """Shape (states,): the variances that a fit leaves, by generalised cross-validation."""
         moments = self.moments(None)
         left = moments.residual_covariance(solve(moments, self._penalty(moments, ridge)))
-        return float(np.sqrt(abs(np.trace(left))) / (1 - moments.width / moments.count))
+        return np.abs(np.diag(left)) / (1 - moments.width / moments.count) ** 2
 
     def fit(self, held_out: int | None, ridge: tuple[float, ...], size: int) -> VolterraSeries:
         """The series for the first `size` states, with a scale-free `ridge` for each order."""
@@ -261,7 +287,7 @@ class Regression:
         dynamics = VolterraSeries(
             bank,
             series,
-            *red_noise(errors),
+            *_red_noise(errors),
             self.experiment.rest,
             self.structure.initial,
             axes * np.sqrt(squares.clip(0)),
@@ -270,17 +296,23 @@ class Regression:
         if held_out is not None:
             return dynamics
         # No history is refused for a misfit that the training data have too, or that is slight.
-        sizes = np.linalg.norm(np.concatenate(errors), axis=1)
-        worst = np.median(np.resize(sizes, (-(-len(sizes) // RECENT), RECENT)), axis=1).max()
-        spread = np.sqrt(np.mean(states**2) * size)
-        tolerance = max(0.5 * spread, 3 * worst, 6 * np.sqrt(np.mean(sizes**2)))
+        tolerance = max(
+            0.5 * np.sqrt(np.mean(states**2) * size), tolerance_of(np.concatenate(errors))
+        )
         information = moments.gram[: moments.width, : moments.width] + np.diag(
             penalty * moments.count
         )
         return replace(dynamics, tolerance=float(tolerance), information=information)
 
 
-def red_noise(errors: list[Array]) -> tuple[Noise, Array]:
+def tolerance_of(errors: Array) -> float:
+    """A misfit well beyond any in `errors` (rows, states), single spikes apart."""
+    sizes = np.linalg.norm(errors, axis=1)
+    worst = np.median(np.resize(sizes, (-(-len(sizes) // RECENT), RECENT)), axis=1).max()
+    return float(max(3 * worst, 6 * np.sqrt(np.mean(sizes**2))))
+
+
+def _red_noise(errors: list[Array]) -> tuple[Noise, Array]:
     """The kicks and the lag-one correlations of stretches of `errors` (rows, states)."""
     covariance = _mean_square(np.concatenate(errors))
     changes = np.concatenate([np.diff(part, axis=0) for part in errors])

@@ -2,20 +2,21 @@
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fieldfit.errors import ExtrapolationWarning
+from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.methods.interface import Candidate, Complexity, Contest, Dynamics
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_fit import Experiment, Regression, Structure
 from fieldfit.methods.volterra_poles import Poles, PoleSearch
+from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.filters import FilterBank, repeated, state_count
 
-_RIDGES = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+_RIDGES = (1e-11, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _MOST_FILTERS = 10
 _MOST_TERMS = 900
 # The multiplications that one candidate's moments may take.
@@ -26,13 +27,13 @@ _STORED = 2e7
 _GAIN, _ORDER_GAIN = 0.02, 0.15
 # Higher orders aren't tried beyond one whose error is this many times that of other methods.
 _HOPELESS = {1: 30.0, 2: 4.0}
-# Errors below this share of the data's size are the limit of the search's own arithmetic.
-_EXACT = 2e-6
+# Errors below this share of the data's size are not worth a larger series.
+_EXACT = 2e-5
 _STEP_TEST_CHANGES = 3
 
 
 class _Trial(NamedTuple):
-    """The settings of one candidate. `poles` are those that repeat."""
+    """One candidate. Its `poles` repeat. With 0 `modes`, it keeps those that it explains."""
 
     sizes: tuple[int, ...]
     poles: Poles
@@ -40,12 +41,14 @@ class _Trial(NamedTuple):
     modes: int
     delay: tuple[int, ...]
     feedthrough: bool
+    diagonal: bool
     offset: bool
     initial: str
 
     @property
     def structure(self) -> Structure:
-        bank = FilterBank(repeated(self.poles, self.sizes[0]), self.delay, self.feedthrough)
+        powers = min(len(self.sizes), 3) if self.diagonal else 1
+        bank = FilterBank(repeated(self.poles, self.sizes[0]), self.delay, self.feedthrough, powers)
         return Structure(bank, self.sizes, self.initial, self.offset)
 
 
@@ -58,7 +61,7 @@ class Search:
         self.samples = samples.leading(self.counts[-1])
         self.experiment = Experiment(self.samples)
         self.scores: dict[_Trial, float] = {}
-        self.regression = functools.lru_cache(2)(self._regression)
+        self._regressions: dict[_Trial, Regression] = {}
 
     @functools.cached_property
     def poles(self) -> PoleSearch:
@@ -87,7 +90,7 @@ class Search:
         rivals = self.contest.best
         if given.poles is None:
             best = self._first_poles(best)
-        best = self._polished(best)
+        best = self._polished(self._better(best, self._toggled(best, ["diagonal"])))
         while len(best.sizes) < (given.order or supported):
             order, before = len(best.sizes), self._score(best)
             hopeless = before > _HOPELESS.get(order, 2.0) * rivals or before < _EXACT
@@ -103,7 +106,10 @@ class Search:
             slight = self._score(best) > (1 - _ORDER_GAIN) * before
             if slight and not given.order and (order > 1 or len(best.sizes) != 2):
                 break
-        self._walk(best, [best._replace(modes=count) for count in self.counts])
+        ladder = [best._replace(modes=count) for count in self.counts]
+        kept = ladder[self.counts.index(self._modes(best))]
+        self.scores[kept] = self._score(best)
+        self._walk(kept, ladder)
 
     def _first(self) -> _Trial:
         """Where the search begins, with all the settings that are given."""
@@ -114,9 +120,10 @@ class Search:
             _each(given.size or max(state_count(poles), 4), given.order or 1)[:order],
             poles,
             _each(1e-8 if given.ridge is None else given.ridge, given.order or 1)[:order],
-            self.counts[-1],
+            0,
             _each(given.delay or 0, count),
             bool(given.feedthrough),
+            bool(given.diagonal),
             bool(given.offset),
             given.initial or "unknown",
         )
@@ -137,15 +144,16 @@ class Search:
         given, search = self.given, self.poles
 
         def laguerre(trial: _Trial) -> _Trial:
-            return trial._replace(poles=search.extended(trial.structure, (), [False]))
+            return trial._replace(
+                poles=search.extended(trial.structure, (), [given.basis == "kautz"])
+            )
 
         trial = self._better(laguerre(trial), map(laguerre, self._toggled(trial, ["offset"])))
         trial = self._better(trial, self._toggled(trial, ["feedthrough"]))
         if given.delay is None and self.experiment.changes:
             trial = self._better(trial, [trial._replace(delay=search.delays(trial.structure))])
         if given.basis in ("laguerre", "kautz"):
-            poles = search.extended(trial.structure, (), [given.basis == "kautz"])
-            return self._refined(trial._replace(poles=poles))
+            return self._refined(laguerre(trial))
         best, misses = None, 0
         most = _each(given.size or _MOST_FILTERS, 1)[0]
         for poles in search.grown(trial.structure, min(most, _MOST_FILTERS)):
@@ -159,40 +167,59 @@ class Search:
     def _raised(self, trial: _Trial) -> _Trial:
         """The best series found of the next order."""
         given, order = self.given, len(trial.sizes) + 1
-        ridge = (*trial.ridge, trial.ridge[-1])
+        # The new terms are about as large as the error, so this ridge costs far less than it.
+        ridge = (
+            *trial.ridge,
+            max(r for r in _RIDGES if r <= np.clip(self._score(trial) / 10, 1e-8, 1e-3)),
+        )
         if given.ridge is not None:
             ridge = _each(given.ridge, given.order or order)[:order]
         trial = trial._replace(ridge=ridge)
         if given.size:
-            sizes = _each(given.size, given.order or order)[:order]
-            return self._polished(self._refined(trial._replace(sizes=sizes)))
-        ladder = [
-            trial._replace(sizes=(*trial.sizes, size)) for size in range(1, trial.sizes[-1] + 1)
-        ]
-        ladder = ladder[:1] + [rung for rung in ladder[1:] if self._affordable(rung)]
-        best = self._walk(ladder[min(len(ladder) - 1, 2)], ladder)
-        return self._polished(self._better(best, [self._refined(best)]))
+            trial = trial._replace(sizes=_each(given.size, given.order or order)[:order])
+        else:
+            ladder = [trial._replace(sizes=(*trial.sizes, k + 1)) for k in range(trial.sizes[-1])]
+            ladder = ladder[:1] + [rung for rung in ladder[1:] if self._affordable(rung)]
+            trial = self._walk(ladder[min(len(ladder) - 1, 2 if order < 4 else 1)], ladder)
+        trial = self._better(trial, self._toggled(trial, ["diagonal"]))
+        trial = self._better(trial, [self._refined(trial)])
+        if order == 2 and given.poles is None and given.basis in (None, "generalized"):
+            trial = self._better(trial, self._afresh(trial))
+        return self._polished(trial)
+
+    def _afresh(self, trial: _Trial) -> list[_Trial]:
+        """Series on the leading pole alone: at first order, the others chase the nonlinearity."""
+        trial = trial._replace(poles=trial.poles[:1], feedthrough=bool(self.given.feedthrough))
+        roomy = trial._replace(sizes=(max(trial.sizes[0], 8), max(trial.sizes[1], 5)))
+        if not self.given.size and self._affordable(roomy):
+            trial = roomy
+        trial = trial._replace(poles=self.poles.refined(trial.structure, trial.poles))
+        return [trial, self._refined(trial)]
 
     def _polished(self, trial: _Trial) -> _Trial:
         """Change one setting at a time while that helps."""
         trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough", "initial")))
-        trial = self._ridged(trial)
+        trial = self._ridged(trial, [len(trial.sizes) - 1])
         while not self.given.size and self._score(trial) > _EXACT:
-            larger = self._better(trial, map(self._refined, self._larger(trial)), 2.5 * _GAIN)
-            if larger is trial:
+            for larger in self._larger(trial):
+                if self._better(trial, [larger], 2 * _GAIN) is larger:
+                    trial = larger
+                    break
+            else:
                 break
-            trial = larger
-        return self._ridged(trial)
+        if len(trial.sizes) < 4:
+            trial = self._better(trial, [self._refined(trial)])
+        # A small ridge of a lower order was large enough, and is too small to cost anything.
+        return self._ridged(trial, [k for k, r in enumerate(trial.ridge) if r > 1e-8][::-1])
 
-    def _larger(self, trial: _Trial) -> list[_Trial]:
-        """The series with more filters in as many of the orders as it can afford."""
-        step = 2 if len(trial.sizes) < 3 or trial.poles[-1].imag else 1
+    def _larger(self, trial: _Trial) -> Iterator[_Trial]:
+        """Series with more filters: in all orders, then in all but the highest, and so on."""
         for orders in range(len(trial.sizes), 0, -1):
-            sizes = tuple(size + step * (k < orders) for k, size in enumerate(trial.sizes))
-            larger = trial._replace(sizes=sizes)
-            if sizes[0] <= _MOST_FILTERS + 2 and self._affordable(larger):
-                return [larger]
-        return []
+            steps = [(k < orders) * (1 + (k < 2)) for k in range(len(trial.sizes))]
+            sizes = np.minimum(np.add(trial.sizes, steps), _MOST_FILTERS + 2)
+            larger = trial._replace(sizes=tuple(sizes.tolist()))
+            if self._affordable(larger):
+                yield larger
 
     def _affordable(self, trial: _Trial) -> bool:
         terms, count = trial.structure.term_count, len(self.samples)
@@ -209,6 +236,8 @@ class Search:
 
     def _toggled(self, trial: _Trial, names: Iterable[str]) -> list[_Trial]:
         choices: dict[str, Any] = {"offset": (False, True), "feedthrough": (False, True)}
+        if len(trial.sizes) > 1:
+            choices["diagonal"] = (False, True)
         if self.experiment.changes <= _STEP_TEST_CHANGES:
             choices["offset"] = ()
         elif self.experiment.length < 1000:
@@ -217,9 +246,9 @@ class Search:
         free = [name for name in names if getattr(self.given, name) is None]
         return [trial._replace(**{n: value}) for n in free for value in choices.get(n, ())]
 
-    def _ridged(self, trial: _Trial) -> _Trial:
-        """Walk the ridge of each order in turn, from the highest down."""
-        for k in reversed(range(len(trial.sizes) * (self.given.ridge is None))):
+    def _ridged(self, trial: _Trial, positions: Iterable[int]) -> _Trial:
+        """Walk the ridges at these `positions` in turn."""
+        for k in positions if self.given.ridge is None else ():
             ridges = [(*trial.ridge[:k], ridge, *trial.ridge[k + 1 :]) for ridge in _RIDGES]
             ladder = [trial._replace(ridge=ridge) for ridge in ridges]
             trial = self._better(trial, [self._walk(trial, ladder, flat=True)], _GAIN / 4)
@@ -244,20 +273,43 @@ class Search:
 
     def _score(self, trial: _Trial) -> float:
         if trial not in self.scores:
-            candidate = self._candidate(trial)
-            if len(trial.sizes) == (self.given.order or len(trial.sizes)):
-                self.scores[trial] = self.contest.score(candidate)
-            else:
-                # A lower order than the one asked for only guides the search, and can't win.
-                self.scores[trial] = self.regression(trial[:2] + trial[4:]).guide(trial.ridge)
+            try:
+                if len(trial.sizes) == (self.given.order or len(trial.sizes)):
+                    self.scores[trial] = self.contest.score(self._candidate(trial))
+                else:
+                    # A lower order than the one asked for only guides the search, and can't win.
+                    self.scores[trial] = float(np.sqrt(self._left(trial).sum()))
+            except DataError:
+                if not self.scores:
+                    raise
+                self.scores[trial] = np.inf
         return self.scores[trial]
 
-    def _regression(self, key: tuple[Any, ...]) -> Regression:
-        return Regression(self.experiment, _Trial(*key[:2], (), 0, *key[2:]).structure)
+    def _left(self, trial: _Trial) -> Array:
+        return self._regression(trial).left(trial.ridge)
+
+    def _modes(self, trial: _Trial) -> int:
+        """The fewest modes that hold all but a trifle of what the series explains."""
+        if trial.modes or len(self.counts) == 1:
+            return trial.modes or self.counts[0]
+        left = self._left(trial)
+        beyond = np.cumsum((self.samples.states.var(axis=0) - left)[::-1])[::-1]
+        return next(
+            (n for n in self.counts[:-1] if beyond[n:].max() < 1e-4 * left.sum()), self.counts[-1]
+        )
+
+    def _regression(self, trial: _Trial) -> Regression:
+        """The latest are kept, as candidates that differ only in ridge or modes share them."""
+        key = trial._replace(ridge=(), modes=0)
+        found = self._regressions.pop(key, None) or Regression(self.experiment, trial.structure)
+        self._regressions = dict([*self._regressions.items()][-1:]) | {key: found}
+        return found
 
     def _candidate(self, trial: _Trial) -> Candidate:
+        modes = self._modes(trial)
+
         def fit(held_out: int | None) -> Dynamics:
-            return self.regression(trial[:2] + trial[4:]).fit(held_out, trial.ridge, trial.modes)
+            return self._regression(trial).fit(held_out, trial.ridge, modes)
 
         order = len(trial.sizes)
         settings = replace(
@@ -265,10 +317,11 @@ class Search:
             order=order,
             size=_shortest(trial.sizes),
             poles=_shortest(trial.poles),
-            modes=self.samples.modes_setting(trial.modes),
+            modes=self.samples.modes_setting(modes),
             ridge=_shortest(trial.ridge),
             delay=_shortest(trial.delay),
             feedthrough=trial.feedthrough,
+            diagonal=trial.diagonal,
             offset=trial.offset,
             initial=trial.initial,
         )

@@ -1,8 +1,9 @@
 """A fitted Volterra series: a polynomial of filtered inputs, with an offset and red noise."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _LONGEST_BRIDGE = 10
 WINDOW, RECENT = 200, 32
 # A starting state may lie this many standard deviations beyond those of the training data.
 _REACH = 4.0
-_ITERATIONS = 8
+_ITERATIONS, _TELLING_STATES, _TELLING_ROWS = 8, 12, 64
 _BACKCAST_ROWS = 500
 
 
@@ -128,43 +129,42 @@ class VolterraSeries:
                     seen = vectors[steps[some]]
                 else:
                     seen = self._with_transient(inputs[: step + 1], outputs[some], steps[some])
-                offset, errors = self._misfit(seen, outputs[some])
+                offset, errors = self._misfit(self.series, seen, outputs[some])
                 self._check(offset, errors)
-                line = padded[step : step + bank.line].ravel()
+                line = bank.lift(padded[step : step + bank.line]).ravel()
                 kept = offset[: 0 if self.offset is None else None]
                 states[number] = np.concatenate([seen[-1, bank.direct :], line, kept, errors[-1]])
         return states
 
-    def _misfit(self, vectors: Array, outputs: Array) -> tuple[Array, Array]:
-        errors = outputs - self.series(vectors)
-        offset = np.zeros(self.size) if self.offset is None else errors.mean(axis=0)
+    def _misfit(self, series: Expansion, vectors: Array, outputs: Array) -> tuple[Array, Array]:
+        errors = outputs - series(vectors)
+        offset = errors.mean(axis=0) * (self.offset is not None)
         return offset, errors - offset
+
+    @cached_property
+    def _leading(self) -> Expansion:
+        """The series of the states that a starting state is estimated from."""
+        return replace(self.series, coefficients=self.series.coefficients[:_TELLING_STATES])
 
     def _with_transient(self, inputs: Array, outputs: Array, steps: Array) -> Array:
         """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest."""
-        bank, usual = self.bank, self.variances + 1e-6 * self.variances.max() + 1e-24
-        forced = self.trace(inputs)[steps]
-        errors = self._misfit(forced, outputs)[1]
+        series, states = self._leading, slice(_TELLING_STATES)
+        usual = self.variances[states] + 1e-6 * self.variances.max() + 1e-24
+        forced, outputs = self.trace(inputs)[steps], outputs[:, states]
+        errors = self._misfit(series, forced, outputs)[1]
         if self.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
             return forced
-        count, a = len(self.scatter), bank.matrices[0]
-        powers, square = np.tile(np.eye(len(a)), (len(steps), 1, 1)), a
-        for bit in range(int(steps[-1]).bit_length()):
-            powers[steps >> bit & 1 == 1] @= square
-            square = square @ square
-        effect = np.zeros((*forced.shape, count))
-        moved = powers @ self.scatter.reshape(len(a), -1)
-        effect[:, bank.direct :] = moved.reshape(len(steps), count, count)
+        effect, count = self._effect(steps), len(self.scatter)
 
+        rows = slice(None, None, -1 - len(steps) // _TELLING_ROWS)
         # Red errors hold fewer independent samples than they have rows.
-        crowding = np.clip((1 + self.redness) / (1 - self.redness), 1, max(1, len(steps) / 10))
+        redness = self.redness[states] ** -rows.step
+        crowding = np.clip((1 + redness) / (1 - redness), 1, max(1, len(steps[rows]) / 10))
         guess = np.zeros(count)
         for _ in range(_ITERATIONS):
-            vectors = forced + effect @ guess
-            errors, slopes = (
-                self._misfit(vectors, outputs)[1],
-                self.series.jacobian(vectors) @ effect,
-            )
+            vectors = forced[rows] + effect[rows] @ guess
+            errors = self._misfit(series, vectors, outputs[rows])[1]
+            slopes = series.jacobian(vectors) @ effect[rows]
             if self.offset is not None:
                 slopes -= slopes.mean(axis=0)
             # A history that is noisier than the training data is trusted less.
@@ -176,6 +176,16 @@ class VolterraSeries:
             if np.linalg.norm(matrix @ change) < 0.1:
                 break
         return forced + effect @ guess
+
+    def _effect(self, steps: Array) -> Array:
+        """Shape (steps, variables, filters): what is left of each column of `scatter`."""
+        a, count = self.bank.matrices[0], len(self.scatter)
+        powers, square = np.tile(np.eye(len(a)), (len(steps), 1, 1)), a
+        for bit in range(int(steps[-1]).bit_length()):
+            powers[steps >> bit & 1 == 1] @= square
+            square = square @ square
+        moved = (powers @ self.scatter.reshape(len(a), -1)).reshape(len(steps), count, count)
+        return np.pad(moved, ((0, 0), (self.bank.direct, 0), (0, 0)))
 
     def _check(self, offset: Array, errors: Array) -> None:
         if self.tolerance is None:
@@ -219,10 +229,10 @@ class VolterraSeries:
 
     @cached_property
     def _transition(self) -> Array:
-        """The matrix that takes [state, inputs] to the next state."""
+        """The matrix that takes [state, channels] to the next state."""
         kept = np.append(np.ones(0 if self.offset is None else self.size), self.redness)
         filters, memory = self.bank.transition, len(self.bank.transition)
-        matrix = np.zeros((memory + len(kept), memory + len(kept) + self.bank.inputs))
+        matrix = np.zeros((memory + len(kept), memory + len(kept) + self.bank.channels))
         matrix[:memory, :memory], matrix[:memory, memory + len(kept) :] = np.hsplit(
             filters, [memory]
         )
@@ -231,7 +241,10 @@ class VolterraSeries:
 
     def step(self, state: Array, inputs: Array, phase: float) -> Step:
         matrix, memory = self._transition, len(self.bank.transition)
-        state = matrix @ np.concatenate([state, inputs])
+        state = matrix @ np.concatenate([state, self.bank.lift(inputs)])
+        matrix = np.hstack(
+            [matrix[:, : len(state)], matrix[:, len(state) :] @ self.bank.slopes(inputs)]
+        )
         vector = state[self.bank.variables]
         output = self.series(vector) + state[memory:].reshape(-1, self.size).sum(axis=0)
         jacobian = self.series.jacobian(vector) @ matrix[self.bank.variables]
@@ -241,8 +254,12 @@ class VolterraSeries:
     def equation(self) -> Equation:
         bank = self.bank
         symbols = [Symbol("input", j, delay) for j, delay in enumerate(bank.delays[: bank.direct])]
-        symbols += [
-            Symbol("filter", k % bank.inputs, k // bank.inputs) for k in range(bank.outputs)
-        ]
-        at_rest = self.series.about(bank.steady(self.rest)[bank.variables])
-        return Equation("value", at_rest, tuple(symbols))
+        kinds: tuple[Any, ...] = ("filter", "square", "cube")
+        for lag, kind in itertools.product(
+            range(bank.outputs // bank.channels), kinds[: bank.powers]
+        ):
+            symbols += [Symbol(kind, number, lag) for number in range(bank.inputs)]
+        # Inputs are printed about the user's zero, but their powers about the mean.
+        origin = bank.steady(self.rest)[bank.variables]
+        origin[[symbol.kind in kinds[1:] for symbol in symbols]] = 0.0
+        return Equation("value", self.series.about(origin), tuple(symbols))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.compiled import kernel
+from fieldfit.numerics.compiled import light_kernel
 
 # A transient counts as gone when this share of it is left.
 _GONE = 1e-6
@@ -49,7 +49,7 @@ def repeated(poles: Sequence[complex], size: int) -> tuple[complex, ...]:
     )
 
 
-@kernel
+@light_kernel(lambda a, b, drive, out: out.size * (b.size + 4))
 def _filter(a: Array, b: Array, drive: Array, out: Array) -> None:
     """`out` (starts, 1 + steps, filters, inputs) begins with the states before the first step."""
     starts, steps, inputs = drive.shape
@@ -90,16 +90,18 @@ def backcast(series: Array, steps: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FilterBank:
-    """The same orthonormal filters on each input, after that input's delay.
+    """The same orthonormal filters on each channel, after its input's delay.
 
-    Its state after a sample is the filters' outputs (filters, inputs), and then the latest inputs
-    (longest delay + 1, inputs), oldest first. Its variables are the delayed inputs themselves if
-    there is `feedthrough`, and then the filters' outputs.
+    The channels are the inputs, then their squares, and so on up to `powers`. The state after a
+    sample is the filters' outputs (filters, channels), and then the latest values (longest delay
+    + 1, channels), oldest first. The variables are the delayed inputs themselves if there is
+    `feedthrough`, and then the filters' outputs.
     """
 
     poles: tuple[complex, ...]
     delays: tuple[int, ...]
     feedthrough: bool = False
+    powers: int = 1
 
     @cached_property
     def matrices(self) -> tuple[Array, Array]:
@@ -111,10 +113,23 @@ class FilterBank:
         """The number of inputs."""
         return len(self.delays)
 
+    @property
+    def channels(self) -> int:
+        """The number of signals that are filtered."""
+        return self.inputs * self.powers
+
+    def lift(self, inputs: Array) -> Array:
+        """The channels (..., channels) of `inputs` (..., inputs)."""
+        return np.concatenate([inputs ** (k + 1) for k in range(self.powers)], axis=-1)
+
+    def slopes(self, inputs: Array) -> Array:
+        """The derivatives (channels, inputs) of `lift` at `inputs` (inputs,)."""
+        return np.concatenate([np.diag((k + 1) * inputs**k) for k in range(self.powers)])
+
     @cached_property
     def outputs(self) -> int:
-        """The number of filters on all inputs together."""
-        return state_count(self.poles) * self.inputs
+        """The number of filters on all channels together."""
+        return state_count(self.poles) * self.channels
 
     @property
     def direct(self) -> int:
@@ -147,21 +162,21 @@ class FilterBank:
         """The state after inputs have stood at `level` (inputs,) for ever."""
         a, b = self.matrices
         gains = np.linalg.solve(np.eye(len(b)) - a, b)
-        return np.outer(np.append(gains, np.ones(self.line)), level).ravel()
+        return np.outer(np.append(gains, np.ones(self.line)), self.lift(level)).ravel()
 
     def run(self, state: Array, inputs: Array) -> Array:
         """The variables (starts, steps, variables) for `inputs` (starts, steps, inputs)."""
-        starts, steps, count = inputs.shape
+        (starts, steps, _), count = inputs.shape, self.channels
         past = state[:, self.outputs :].reshape(starts, self.line, count)
-        joined = np.concatenate([past, inputs], axis=1)
+        joined = np.concatenate([past, self.lift(inputs)], axis=1)
         late = np.empty((starts, steps + 1, count))
-        for channel, delay in enumerate(self.delays):
+        for channel, delay in enumerate(self.delays * self.powers):
             late[..., channel] = joined[:, self.line - 1 - delay :, channel][:, : steps + 1]
         out = np.empty((starts, steps + 1, self.outputs // count, count))
         out[:, 0] = state[:, : self.outputs].reshape(starts, -1, count)
         _filter(*self.matrices, late[:, :-1].copy(), out)
         filtered = out.reshape(starts, steps + 1, -1)[:, 1:]
-        return np.concatenate([late[:, 1:], filtered], axis=2) if self.feedthrough else filtered
+        return np.concatenate([late[:, 1:, : self.direct], filtered], axis=2)
 
     def after(self, past: Array, inputs: Array) -> Array:
         """The variables (steps, variables) for `inputs` (steps, inputs).
@@ -173,13 +188,13 @@ class FilterBank:
 
     @cached_property
     def transition(self) -> Array:
-        """The matrix that takes [state, inputs] to the next state."""
-        a, b = self.matrices
-        memory = self.outputs + self.line * self.inputs
-        matrix = np.eye(memory, memory + self.inputs, self.inputs)
+        """The matrix that takes [state, channels] to the next state."""
+        (a, b), count = self.matrices, self.channels
+        memory = self.outputs + self.line * count
+        matrix = np.eye(memory, memory + count, count)
         matrix[: self.outputs] = 0.0
-        matrix[: self.outputs, : self.outputs] = np.kron(a, np.eye(self.inputs))
-        matrix[: self.outputs, self._taps] = np.kron(b[:, None], np.eye(self.inputs))
+        matrix[: self.outputs, : self.outputs] = np.kron(a, np.eye(count))
+        matrix[: self.outputs, self._taps] = np.kron(b[:, None], np.eye(count))
         return matrix
 
     @cached_property
@@ -189,5 +204,5 @@ class FilterBank:
 
     @property
     def _taps(self) -> Array:
-        rows = self.line - 1 - np.array(self.delays)
-        return self.outputs + rows * self.inputs + np.arange(self.inputs)
+        rows = self.line - 1 - np.array(self.delays * self.powers)
+        return self.outputs + rows * self.channels + np.arange(self.channels)
