@@ -272,22 +272,17 @@ def test_members_cover_noisy_samples_without_being_driven_by_their_noise(observe
     assert 0.84 < np.mean((low < actual) & (actual < high)) < 0.95
 
 
-def test_an_attractor_near_the_edge_of_its_basin_survives_the_errors(monkeypatch):
-    def jerk(_, s):
-        return [s[1], s[2], s[1] ** 2 - s[0] - 2.018 * s[2]]
+def test_equations_that_escape_are_moved_within_their_errors(observed, monkeypatch):
+    likeliest, samples, _ = observed
+    fit, before = SparseFit(samples, 2), likeliest.tendency.coefficients
 
-    values = run(jerk, [0, 0, 1], 1500, 0.12)[500:]
-    records = [encode(dataset("xva", noisy(values, 0.1, seed), 0.12))[1] for seed in range(8)]
-    fits = [SparseFit(samples, 2) for samples in records]
+    # Which chaotic runs escape depends on rounding, so the edge of the basin is put here by hand.
+    def beyond_the_edge(flow, _):
+        return flow.tendency.coefficients[2, 3] < before[2, 3]
 
-    def escapes(fit):
-        flow, drive = fit.fit(None), (np.zeros((1, 10_000, 0)), np.zeros((1, 10_000)))
-        try:
-            flow.run(flow.start(fit.samples, np.array([999])), *drive)
-        except ff.DivergenceError:
-            return True
-        return False
-
-    steadied = sum(map(escapes, fits))
-    monkeypatch.setattr(SparseFit, "_steadied", lambda _, flow, covariance: flow)
-    assert steadied <= 1 < sum(map(escapes, fits))
+    monkeypatch.setattr(sparse_flow, "_holds", beyond_the_edge)
+    moved = fit.fit(None)
+    assert beyond_the_edge(moved, samples)
+    assert (np.abs(moved.tendency.coefficients - before) <= 4 * likeliest.errors).all()
+    monkeypatch.setattr(sparse_flow, "_holds", lambda *_: False)
+    np.testing.assert_array_equal(fit.fit(None).tendency.coefficients, before)
