@@ -7,6 +7,8 @@ from fieldfit.encoding import Encoding
 from fieldfit.methods.interface import Equation, Symbol
 from fieldfit.numerics.arrays import Array
 
+_POWERS = {"input": 1, "filter": 1, "square": 2, "cube": 3}
+
 
 def printed_frame(equation: Equation, encoding: Encoding) -> tuple[Array, Array]:
     """For each of the equation's variables: where the user's is zero, and the size of one unit."""
@@ -18,8 +20,8 @@ def printed_frame(equation: Equation, encoding: Encoding) -> tuple[Array, Array]
             origin[position], scales[position] = zero[number], encoding.state_scales[number]
         if kind == "input":
             origin[position] = zero[size + number]
-        if kind in ("input", "filter"):
-            scales[position] = 1 / encoding.input_basis.weights[number]
+        if kind in _POWERS:
+            scales[position] = encoding.input_basis.weights[number] ** -_POWERS[kind]
     return origin, scales
 
 
@@ -74,6 +76,9 @@ def _symbol_names(symbols: tuple[Symbol, ...], encoding: Encoding) -> list[str]:
     for kind, number, lag in symbols:
         if kind == "filter":
             names.append(f"L{lag + 1}({inputs[number]})")
+        elif kind in ("square", "cube"):
+            mean = -encoding.zero[len(states) + number] / encoding.input_basis.weights[number]
+            names.append(f"L{lag + 1}(({inputs[number]}{-mean:+.6g})^{_POWERS[kind]})")
         elif kind in ("cos", "sin"):
             names.append(f"{kind}({number if number > 1 else ''}season)")
         else:

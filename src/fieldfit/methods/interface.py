@@ -18,9 +18,10 @@ MOST_TERMS = 6000
 
 class Symbol(NamedTuple):
     """What a variable of an equation stands for: a state or input `lag` steps back, harmonic
-    `number` of the season, or the output of filter `lag` of input `number`."""
+    `number` of the season, or the output of filter `lag` of input `number`, or of that
+    input's square or cube about its mean."""
 
-    kind: Literal["state", "input", "cos", "sin", "filter"]
+    kind: Literal["state", "input", "cos", "sin", "filter", "square", "cube"]
     number: int
     lag: int = 0
 

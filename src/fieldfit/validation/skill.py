@@ -9,6 +9,7 @@ from fieldfit.model import Model
 
 FORECASTERS = ("model", "persistence", "climatology", "linear")
 _SHOWN_LEADS = 12
+_LEAST_GAIN = 0.005
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +51,7 @@ class Skill:
     def beats(self, forecaster: str) -> tuple[float, float] | None:
         """The first and last lead of the first spell in which the model's gain is beyond noise."""
         low = self.intervals["gain"].sel(forecaster=forecaster, bound="low").isel(series=0)
-        ahead, leads = low.values > 0, low["lead"].values.tolist()
+        ahead, leads = low.values > _LEAST_GAIN, low["lead"].values.tolist()
         first = int(ahead.argmax())
         length = int(np.append(ahead[first:], False).argmin())
         return (leads[first], leads[first + length - 1]) if length else None
@@ -61,9 +62,10 @@ class Skill:
         if spell is None:
             return f"The model doesn't clearly beat {forecaster}."
         (first, last), unit = spell, f" {lead.attrs['units']}".removesuffix(" 1")
-        span = "up to" if first == lead[0] else f"from {first:g} to"
+        span = "leads up to" if first == lead[0] else f"leads from {first:g} to"
+        span = "a lead of" if first == last else span
         end = ", the longest tested" if last == lead[-1] else ""
-        return f"The model clearly beats {forecaster} at leads {span} {last:g}{unit}{end}."
+        return f"The model clearly beats {forecaster} at {span} {last:g}{unit}{end}."
 
     def to_dataset(self) -> xr.Dataset:
         """All scores in one Dataset: `rmse`, `rmse_interval`, `rmse_by_month`, `rmse_of_sst`..."""
