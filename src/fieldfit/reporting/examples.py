@@ -7,7 +7,7 @@ from fieldfit.data.layout import Variable
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.choices import grid, shown_variables, telling_cell
-from fieldfit.reporting.labels import plain
+from fieldfit.reporting.labels import plain, span
 from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.trial import Forecasts
 
@@ -60,12 +60,14 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     if like.ndim == 1 and maps.horizontal(like) is None:
         rows, states = rows.ravel(), states.reshape(rows.size, -1)
         like = like.expand_dims(time=rows.size).assign_coords(time=forecasts.times(rows))
-        caption = "As above, at every point and without noise."
+        caption, ahead = "As above, at every point and without noise.", ""
     else:
         lead = (rows.shape[1] - 1) // 3
         start = int(np.linalg.norm(forecasts.trial.samples.states[rows[:, lead]], axis=1).argmax())
         rows, states = rows[start, lead, None], states[start, lead, None]
-        caption = f"Step {rows[0] - forecasts.starts[start]}, without noise, of the forecast above"
+        steps, clock = rows[0] - forecasts.starts[start], encoding.clock
+        ahead = f", {span(steps * clock.step, clock.unit)} ahead"
+        caption = f"Step {steps}, without noise, of the forecast above"
         caption += " that then met the largest anomaly." if len(forecasts.starts) > 1 else "."
     columns = layout.columns[variable.name]
     pair = np.stack([forecasts.observed(rows, columns), forecasts.predicted(states, rows, columns)])
@@ -84,7 +86,9 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
             colorbar=number > 0,
         )
     plots.field(both[0].copy(data=both.values[1] - both.values[0]).rename("error"), axes[2])
-    for ax, title in zip(axes, ("Data", "Forecast", "Forecast minus data"), strict=True):
+    for ax, title in zip(
+        axes, ("Data", plain(f"Forecast{ahead}"), "Forecast minus data"), strict=True
+    ):
         ax.set_title(title)
         ax.label_outer()
     return Picture(f"A held-out forecast of {variable.name}", caption + where, figure)

@@ -66,8 +66,7 @@ def field(
     ax.grid(False)
     if colorbar:
         bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.035, 1)), label=label(values))
-        bar.formatter.set_powerlimits((-3, 4))
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
 
 
 def scale(values: xr.DataArray, signed: bool = True) -> tuple[float, float]:

@@ -8,13 +8,19 @@ from fieldfit import control, diagnostics
 from fieldfit.errors import DataError
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.choices import shown_variables, telling_cell
-from fieldfit.reporting.labels import plain
+from fieldfit.reporting.labels import place, plain
 from fieldfit.reporting.picture import Picture, panels
 from fieldfit.reporting.text import Findings
 
 _SHOWN, _MOST_STEPS, _MOST_VALUES = 3, 2000, 2**22
+_MEANINGS = {
+    "h0": "is the steady field",
+    "h1": "weighs the input a time tau earlier",
+    "h2": "weighs the product of two such values",
+}
 
 
 def responses(findings: Findings) -> Iterator[Picture]:
@@ -23,7 +29,7 @@ def responses(findings: Findings) -> Iterator[Picture]:
     if model.samples.input_count and findings.is_stable:
         yield from _steps(model)
     if isinstance(model.dynamics, VolterraSeries):
-        yield _kernels(model, model.dynamics.series.degree)
+        yield _kernels(model)
 
 
 def _steps(model: Model) -> Iterator[Picture]:
@@ -34,49 +40,53 @@ def _steps(model: Model) -> Iterator[Picture]:
         return  # A nonlinear model may have no steady state to step from.
     variables, count = shown_variables(model)[:_SHOWN], min(_SHOWN, found.sizes["input"])
     figure, axes = panels(len(variables), count, 2.6 if len(variables) == 1 else 1.9)
-    for row, variable in enumerate(variables):
-        cell = telling_cell(model, variable)
-        for column, series in enumerate(found[variable.name].isel(cell.index_by_dim)[:count]):
-            unsettled = (
-                np.abs(series.values - series.values[-1]) > 0.01 * np.abs(series.values).max()
+    for position, ax in enumerate(axes):
+        variable = variables[position // count]
+        response = found[variable.name][position % count]
+        peaks = abs(response).max("time").fillna(0)
+        cell = dict(
+            zip(
+                peaks.dims,
+                map(int, np.unravel_index(peaks.values.argmax(), peaks.shape)),
+                strict=True,
             )
-            ax, end = (
-                axes[row * count + column],
-                int(1.5 * np.flatnonzero(unsettled).max(initial=8)),
-            )
-            plots.curves(series[:end].drop_attrs(deep=False).assign_attrs(variable.attrs), ax)
-            ax.set_title(
-                plain(f"From {series['input'].item()}" + f", at {cell.place}" * bool(cell.place))
-            )
+        )
+        series, where = response.isel(cell), place(response, cell)
+        series = series[: _settled(series.values - series.values[-1])]
+        plots.curves(series.drop_attrs(deep=False).assign_attrs(variable.attrs), ax)
+        ax.set_title(plain(f"From {series['input'].item()}" + f", at {where}" * bool(where)))
     caption = "The change after a small step of each input from its mean, per unit of that input."
     yield Picture("Step responses", caption, figure)
 
 
-def _kernels(model: Model, order: int) -> Picture:
+def _kernels(model: Model) -> Picture:
     encoding, variable = model.encoding, shown_variables(model)[0]
     names, cell = encoding.input_layout.labels(), telling_cell(model, variable)
     means = -encoding.zero[-len(names) :] / encoding.input_basis.weights
-    found = diagnostics.kernels(
-        model, about=dict(zip(names, means.tolist(), strict=True)), order=min(order, 2)
-    )
+    found = diagnostics.kernels(model, about=dict(zip(names, means.tolist(), strict=True)))
     if "variable" in found.dims:
         found = found.sel(variable=variable.name)
     found = found.isel(
         {dim: 0 for dim in found.dims if dim not in (*variable.dims, "tau", "tau1", "tau2")}
     )
+    lags = slice(_settled(found["h1"].isel(cell.index_by_dim).values))
+    found = found.isel(tau=lags, tau1=lags, tau2=lags)
     is_profile = len(variable.dims) == 1 and maps.horizontal(found["h0"]) is None
     shown = {"h0": found["h0"]} if variable.cells > 1 else {}
     shown["h1"] = found["h1"] if is_profile else found["h1"].isel(cell.index_by_dim)
-    if order > 1:
+    if found["h2"].isel(cell.index_by_dim).any():
         shown["h2"] = found["h2"].isel(cell.index_by_dim)
     figure, axes = panels(1, len(shown), 2.9)
     for ax, (name, kernel) in zip(axes, shown.items(), strict=True):
         plots.field(kernel.drop_attrs(deep=False), ax, signed=name != "h0")
         at_cell = cell.place and not set(variable.dims) <= set(kernel.dims)
         ax.set_title(plain(f"{name} at {cell.place}" if at_cell else name))
-    caption = (
-        f"The kernels from {names[0]} to {variable.name}, about the inputs' means: "
-        "h0 is the steady field, h1 weighs the input a time tau earlier, and h2 weighs the product "
-        "of two such values."
-    )
+    meanings = "; ".join(f"{name} {_MEANINGS[name]}" for name in shown)
+    caption = f"From {names[0]} to {variable.name}, about the inputs' means: {meanings}."
     return Picture("Volterra kernels", caption, figure)
+
+
+def _settled(transient: Array) -> int:
+    """How many values show all of a transient, and a little of what follows."""
+    large = np.abs(transient) > 0.01 * np.abs(transient).max()
+    return int(1.3 * np.flatnonzero(large).max(initial=8))

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from fieldfit import diagnostics
-from fieldfit.diagnostics.common import names_and_scales
-from fieldfit.diagnostics.long_run import _free_run as free_run
+from fieldfit.diagnostics.common import names_and_scales, spread_rows
+from fieldfit.diagnostics.long_run import free_run
 from fieldfit.model import Model
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.choices import shown_variables
@@ -27,10 +27,10 @@ def structure(findings: Findings) -> Iterator[Picture]:
         yield _modes(model)
     if findings.has_feedback:
         yield _terms(model)
-    if findings.is_stable and not model.samples.input_count:
+    if findings.is_stable and findings.long_run is not None:
         if findings.has_feedback and findings.patterns is None and model.dynamics.size > 1:
             yield _attractor(model)
-        yield _statistics(model)
+        yield _statistics(model, findings.long_run)
 
 
 def _patterns(model: Model, patterns: xr.Dataset) -> Picture:
@@ -111,7 +111,7 @@ def _terms(model: Model) -> Picture:
 def _attractor(model: Model) -> Picture:
     samples, (names, scales) = model.samples, names_and_scales(model)
     part = max(samples.stretches, key=lambda part: part.stop - part.start)
-    observed, at = samples.states[part][-_LONGEST_PATH:], np.array([part.stop - 1])
+    observed, at = samples.states[part][-_LONGEST_PATH:], spread_rows(model, samples, 1)
     paths = {"Data": observed}
     for members, title in enumerate(("Model", "Model with noise")):
         paths[title] = free_run(model, samples, at, len(observed), members, 0)[0]
@@ -129,12 +129,12 @@ def _attractor(model: Model) -> Picture:
         plots.attractor(across, up, ax, INK if title == "Data" else COLOURS[0])
         ax.set_title(title)
         ax.label_outer()
-    caption = f"{len(observed):,} steps of the training data, and free runs as long from their end."
+    caption = f"{len(observed):,} steps of the training data, and free runs of the same length."
     return Picture("The attractor", caption, figure)
 
 
-def _statistics(model: Model) -> Picture:
-    found = diagnostics.long_run_statistics(model).isel(state=slice(_SHOWN))
+def _statistics(model: Model, found: xr.Dataset) -> Picture:
+    found = found.isel(state=slice(_SHOWN))
     # A run without noise that dies away has no statistics worth drawing.
     alive = found["std"].sel(source="model").values > 0.3 * found["std"].sel(source="data").values
     found = found if alive.any() else found.drop_sel(source="model")

@@ -11,13 +11,16 @@ import xarray as xr
 
 from fieldfit import diagnostics
 from fieldfit.diagnostics.stepper import is_linear
+from fieldfit.errors import DivergenceError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
+from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
 
 _MOST_EQUATIONS, _LONGEST_EQUATION, _MOST_ROWS, _MOST_COLUMNS = 12, 400, 6, 6
 # Newton's method from hundreds of starts is quick up to this many coefficients.
 _MOST_SEARCHED = 10_000
+_STABLE = ("decays", "bounded")
 
 
 def explanation(model: Model) -> str:
@@ -37,13 +40,30 @@ class Findings:
 
     @cached_property
     def stability(self) -> diagnostics.Stability:
-        """The verdict on its free runs."""
-        return diagnostics.stability(self.model)
+        """The verdict on its free runs, that of `long_run` among them."""
+        if isinstance(self.model.dynamics, VolterraSeries):
+            return diagnostics.Stability("bounded", "nothing feeds back, and its filters decay")
+        found = diagnostics.stability(self.model)
+        if found.verdict in _STABLE and not is_linear(self.model.dynamics):
+            try:
+                _ = self.long_run
+            except DivergenceError as error:
+                return diagnostics.Stability(
+                    "diverges", f"a run blew up after {error.step:,} steps"
+                )
+        return found
+
+    @cached_property
+    def long_run(self) -> xr.Dataset | None:
+        """The statistics of a model without inputs."""
+        return (
+            None if self.model.samples.input_count else diagnostics.long_run_statistics(self.model)
+        )
 
     @property
     def is_stable(self) -> bool:
         """Whether free runs decay or stay bounded."""
-        return self.stability.verdict in ("decays", "bounded")
+        return self.stability.verdict in _STABLE
 
     @property
     def stable_or_not(self) -> str:
