@@ -14,6 +14,7 @@ from fieldfit.methods.samples import FOLDS, Samples
 from fieldfit.methods.weak_form import bump, sensor_noise, time_scales, weak_moments
 from fieldfit.numerics import energy
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.ensemble import Noise
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.genetic import Genetic, evolve_quadratic
 from fieldfit.numerics.moments import FoldMoments, Moments
@@ -29,6 +30,7 @@ _MOST_LINEAR_RIDGE = 1e-2
 _MOST_CONSERVING_STATES = 30
 _BUDGET_STEPS = 30_000
 _CASCADE = 3
+_WORTH_FILTERING = 0.03
 # Refinement: how far runs start from the record, how many nonlinear coefficients move, and what a
 # change as large as the states' pace must gain in the logarithm of the error, times the number
 # of independent samples.
@@ -100,6 +102,11 @@ class FlowFits:
     def sensor(self) -> Array:
         """Shape (size,): an upper estimate of the variance of the sensors' noise."""
         return sensor_noise(self.samples)
+
+    @property
+    def noise_level(self) -> float:
+        """The size of the sensors' noise, as a share of the states'."""
+        return float(np.sqrt(np.mean(self.sensor * self.scales[: self.size] ** 2)))
 
     @cached_property
     def time_scales(self) -> Array:
@@ -206,7 +213,7 @@ class FlowFits:
             ridge=_RESTRAINT / (len(samples) * self.pace) / self.pace**2,
             fit_starts=exact,
             jitter=0.0 if exact else _JITTER,
-            outlier=_OUTLIER + 2 * np.sqrt(np.mean(self.sensor * scales[: self.size] ** 2)),
+            outlier=_OUTLIER + 2 * self.noise_level,
             work=_WORK * (3 if held_out is None else 1),
         )
         return replace(tendency, coefficients=scaled.coefficients / factors)
@@ -218,10 +225,14 @@ class FlowFits:
         flow = Flow.fitted(tendency, self.samples, rows)
         # A step's error holds the sensors' variance twice. If that is most of it, it must not
         # be mistaken for kicks, which would drive runs off the attractor.
-        shares = 2 * self.sensor / np.diag(flow.noise.covariance[0]).clip(1e-300)
-        if derivative == "weak" and np.median(shares) > 0.75 and self.sensor.min() > 1e-8:
-            return Flow.fitted(tendency, self.samples, rows, self.sensor)
-        return flow
+        covariance = flow.noise.covariance[0]
+        shares = 2 * self.sensor / np.diag(covariance).clip(1e-300)
+        if derivative != "weak" or np.median(shares) < 0.75:
+            return flow
+        if self.noise_level > _WORTH_FILTERING:
+            return Flow.fitted(tendency, self.samples, rows, self.sensor.clip(1e-12))
+        left = np.sqrt((1 - shares).clip(0.01))
+        return replace(flow, noise=Noise((covariance * np.outer(left, left))[None]))
 
     def misfit(self, degree: int, derivative: str, ridge: float) -> float:
         """The mean squared error of held-out tendencies: a hint that costs no run."""

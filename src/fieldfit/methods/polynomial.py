@@ -1,5 +1,6 @@
 """Polynomial differential equations (Haupt's equations 6 to 9): the settings and their search."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -11,7 +12,7 @@ from fieldfit.errors import DataError
 from fieldfit.methods.differences import is_rough
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.flow_fits import EvolvedFlow, FlowFits
-from fieldfit.methods.interface import Candidate, Complexity, Contest, check_counts
+from fieldfit.methods.interface import Candidate, Complexity, Contest, check_counts, check_terms
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.sparse_flow import SparseFit
 from fieldfit.methods.stability import check_attractor, check_long_run, is_growing
@@ -29,6 +30,8 @@ _MOST_SEARCHED_TERMS = 700
 _PROMISE = 0.8
 # Refinement isn't tried when another method's error is this many times lower.
 _HOPE = 3.0
+# A linear model that follows a cycle has no attractor, so it must win by this factor.
+_MATCH = 1.2
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class Polynomial:
         room = min(len(samples) / 4, _MOST_SEARCHED_TERMS)
         extra = samples.input_count + self.degree
         sizes = sizes[:1] + [n for n in sizes[1:] if math.comb(n + extra, self.degree) <= room]
+        check_terms(math.comb(sizes[0] + extra, self.degree))
         families = [_Family(given, samples.leading(size), contest) for size in sizes]
         if None in (given.sparse, given.ridge, given.derivative, given.refine):
             _search(families, is_rough(samples.leading(sizes[len(sizes) // 3])))
@@ -124,6 +128,9 @@ class _Family:
         self.samples, self.contest, self.fits = samples, contest, FlowFits(samples)
         self.scores: dict[Polynomial, float] = {}
         self.sparse_fit = functools.cache(functools.partial(SparseFit, samples))
+        self.vetted_fit = functools.cache(self._vetted_fit)
+        # Set once the data are known to be nonlinear, if no other method is in the contest.
+        self.favours_nonlinear = False
 
     def settings(self, degree: int | None = None, **choices: Any) -> Polynomial:
         settings = replace(self.given, degree=degree or self.given.degree)
@@ -138,10 +145,11 @@ class _Family:
         """If `vetted`, its fit to all samples must stay on an attractor like the data's."""
 
         def fit(held_out: int | None) -> Flow:
-            flow = self.fit(settings, held_out)
-            if vetted and held_out is None:
-                check_attractor(flow, self.samples)
-            return flow
+            if held_out is None and vetted:
+                return self.vetted_fit(settings)
+            if held_out is None and self.favours_nonlinear and self._is_matched(settings):
+                raise DataError("a nonlinear model did as well, and held up")
+            return self.fit(settings, held_out)
 
         remark = ""
         if settings.degree < self.given.degree:
@@ -177,6 +185,19 @@ class _Family:
             tendency = fits.without_growth(tendency)
         flow = fits.flow(tendency, derivative, held_out)
         return flow if costs is None else EvolvedFlow(**vars(flow), costs=costs)
+
+    def _vetted_fit(self, settings: Polynomial) -> Flow:
+        flow = self.fit(settings, None)
+        check_attractor(flow, self.samples)
+        return flow
+
+    def _is_matched(self, linear: Polynomial) -> bool:
+        for settings in sorted(self.scores, key=self.scores.__getitem__):
+            if settings.degree > 1 and self.scores[settings] < _MATCH * self.scores[linear]:
+                with contextlib.suppress(DataError):
+                    self.vetted_fit(settings)
+                    return True
+        return False
 
     def score(self, vetted: bool = True, **choices: Any) -> float:
         """Enter the candidate with these choices, once. A linear one is the last resort."""
@@ -237,6 +258,7 @@ def _search(families: list[_Family], rough: bool) -> None:
         return
 
     promising = any(map(family.shows_promise, derivatives))
+    family.favours_nonlinear = promising and rival == math.inf
     refining = given.refine is not False and (promising or not rough)
     for derivative in derivatives:
         if is_growing(samples):
@@ -260,10 +282,12 @@ def _best_size(families: list[_Family], derivatives: list[str]) -> _Family:
     for family in families:
         for derivative in derivatives:
             family.score(degree=1, derivative=derivative, conserve=True)
-            for ridge in (_SAFE_RIDGE, 1e-5) if family.shows_promise(derivative) else ():
+            for ridge in _RIDGES[2::2] if family.shows_promise(derivative) else ():
                 family.score(ridge=ridge, derivative=derivative, conserve=True)
         lowest.append(min(family.scores.values()))
-        if len(lowest) > 7 and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
+        if len(lowest) > (4 if min(lowest) < 0.1 else 7) and min(lowest[-2:]) > 0.97 * min(
+            lowest[:-2]
+        ):
             break
     return next(f for f, low in zip(families, lowest, strict=False) if low <= 1.03 * min(lowest))
 
@@ -273,7 +297,8 @@ def _refine(family: _Family) -> None:
     scores, degree = family.scores, family.given.degree
     derivative = min(scores, key=scores.__getitem__).derivative if scores else WEAK
     safe = {"ridge": _SAFE_RIDGE, "derivative": derivative, "conserve": True, "refine": True}
-    family.score(degree=1, **safe)
+    if family.score(degree=1, **safe) > 0.9:
+        family.score(degree=1, derivative=derivative, conserve=True)
     if degree == 1:
         return
     # Refinement seldom saves a fit that can blow up, so such a fit needs a clear lead.

@@ -46,12 +46,13 @@ def check_attractor(flow: Flow, samples: Samples) -> None:
     """
     noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
     _long_run(noisier, samples, _MEMBERS // 2, starts=6)
+    run = _long_run(flow, samples, 0)[0]
     if is_growing(samples) or samples.input_count:
         return
     last = samples.states[samples.stretches[-1]]
     length = len(last) // 4 + 1
     earlier, recent = _size(last[-3 * length : -length]), _size(last[-length:])
-    reached = _size(_long_run(flow, samples, 0)[0, -length:])
+    reached = _size(run[-length:])
     if reached > _AMPLITUDE * max(recent, _size(samples.states)):
         raise DataError("a long run grew beyond the data's amplitude")
     if recent < 0.9 * earlier or reached > recent / _AMPLITUDE:
