@@ -93,7 +93,14 @@ def test_numbers_and_durations():
 def test_another_clock_lends_its_step():
     model = clock(dates("ME", "noleap"))
     found = clock(np.array(["2020-02-15"], "datetime64[s]"), model)
-    assert str(found.times(0)) == "2020-02-28 00:00:00"
+    assert found.times([0, 1]).astype(str).tolist() == [
+        "2020-02-15T00:00:00",
+        "2020-03-15T00:00:00",
+    ]
+    february = clock(
+        np.array(["2021-02-28"], "datetime64[s]"), clock(dates("MS") + pd.Timedelta(days=27))
+    )
+    assert february.times(1) == np.datetime64("2021-03-28")
     assert clock([5.0], clock([0, 0.5], units="s"), units="seconds").times(1) == 5.5
 
 

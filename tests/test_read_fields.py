@@ -2,6 +2,7 @@ import dask
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import scipy.io
 import xarray as xr
@@ -311,3 +312,64 @@ def test_order_step_and_origin_leave_values_alone(order, dims, step, origin):
     (run,) = as_runs(data.isel(time=list(order)).transpose(*dims))
     xr.testing.assert_equal(run.transpose("time", "lat", "lon"), data)
     assert Clock.of(run.time).step == pytest.approx(step, rel=1e-9)
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 1}, {"lat": 1}])
+def test_undeclared_codes_at_any_time_even_in_chunks(chunks):
+    data = field()
+    data.sst[:, 0, 0] = data.sst[7] = np.nan
+    (run,) = as_runs(data.fillna(-9999), chunks=chunks)
+    assert bool(run.chunks) == bool(chunks)
+    np.testing.assert_equal(run.sst.values, data.sst.values)
+
+
+def test_a_code_late_in_a_large_array():
+    values = np.zeros((1100, 1000), np.float32)
+    values[500, 3] = -9999
+    assert np.isnan(as_runs(values)[0].x[500, 3])
+    assert values[500, 3] == -9999
+
+
+def test_a_netcdf3_file_that_was_cut_short(saved):
+    path = saved(field(), format="NETCDF3_CLASSIC")
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(DataError, match="2,000 bytes"):
+        read(path)
+
+
+def test_durations_are_read_back(saved):
+    time = pd.to_timedelta(np.arange(24), "min")
+    np.testing.assert_array_equal(read(saved(field(time))).time, time)
+
+
+def test_files_in_both_longitude_conventions(saved):
+    late = field().isel(time=slice(12, None)).assign_coords(lon=[-20.0, -10, 0, 10])
+    paths = [saved(field().isel(time=slice(12))), saved(late.isel(lon=[3, 2, 1, 0]), "b.nc")]
+    xr.testing.assert_equal(read(paths), field())
+
+
+def test_members_that_read_was_told_are_no_runs():
+    (run,) = as_runs(read(xr.concat([field(), field() + 1], "member"), runs="none"))
+    assert run.sizes["member"] == 2
+
+
+def test_an_unnamed_field_along_x():
+    (run,) = as_runs(xr.DataArray(noise(9, 3), {"x": [1, 2, 3]}, ["time", "x"]))
+    np.testing.assert_equal(run["field"].values, noise(9, 3))
+
+
+def test_other_kinds_of_table():
+    frame = pd.DataFrame({"time": np.arange(9) / 2, "a": noise(9)})
+    for data in (pyarrow.table(frame), frame.to_records(index=False)):
+        xr.testing.assert_equal(as_runs(data)[0], frame.set_index("time").to_xarray())
+
+
+@pytest.mark.parametrize("data", [{"a": noise(9, 3)}, {"a": [1, 2], "b": [1]}, [[1, 2], [1]]])
+def test_objects_that_are_no_record(data):
+    with pytest.raises(DataError, match="Give"):
+        as_runs(data)
+
+
+def test_an_array_t_that_goes_up_and_down_is_not_time(tmp_path):
+    np.savez(tmp_path / "a.npz", t=noise(30), u=noise(30) ** 2)
+    np.testing.assert_equal(read(tmp_path / "a.npz").t.values, noise(30))

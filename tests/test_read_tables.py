@@ -67,6 +67,7 @@ SAME = {
     "row numbers": ",time,a,b\n" + "".join(f"{i},{row}\n" for i, row in enumerate(ROWS)),
     "row labels of R": "time,a,b\n" + "".join(f'"{i + 1}",{row}\n' for i, row in enumerate(ROWS)),
     "newest first": "time,a,b\n" + "\n".join(ROWS[::-1]),
+    "newest first, unit in the name": "time_s,a,b\n" + "\n".join(ROWS[::-1]),
     "row repeated": CLEAN + ROWS[2],
     "date above the header": "2024-01-05,10:00,1\n" + CLEAN,
     "logger's four header rows": "TOA5,Rig,CR1000\nTIMESTAMP,a,b\nTS,Deg C,%\n,Avg,Smp\n" + BODY,
@@ -113,6 +114,12 @@ def test_a_header_of_column_numbers(table):
 
 def test_a_temperature_called_t_is_not_time(table):
     assert table(pd.DataFrame({"p": B, "t": A}).to_csv(index=False)).t.values.tolist() == A
+
+
+def test_a_temperature_that_only_rises_is_not_time(table):
+    frame = pd.DataFrame({"u": np.arange(20) % 3, "T_wall": np.arange(20) ** 0.5})
+    for given in (frame, frame.assign(time=range(20))):
+        np.testing.assert_allclose(table(given.to_csv(index=False)).T_wall, frame.T_wall)
 
 
 def test_vectors_in_brackets(table):
@@ -299,3 +306,60 @@ def test_workbooks_and_parquet(tmp_path):
         np.testing.assert_array_equal(data.time, frame.date)
     with pytest.raises(DataError, match="--sheet First"):
         read(tmp_path / "two.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("head", "layout", "freq"),
+    [
+        ("date,time", "%Y-%m-%d,%H%M", "90min"),
+        ("date,time", "%Y%m%d,%H%M%S", "90min"),
+        ("date,time", "%Y%m%d,%H:%M", "90min"),
+        ("year,month,day,hour", "%Y,%m,%d,%H%M", "90min"),
+        ("year,month,day,time", "%Y,%m,%d,%H:%M", "90min"),
+        ("year,doy,hour", "%Y,%j,%H", "6h"),
+        ("TIMESTAMP_START,TIMESTAMP_END", "%Y%m%d%H%M,%Y%m%d%H59", "h"),
+        ("date", "%Y-%m-%d %H:%M CET", "h"),
+        ("date", "%y-%m-%d", "D"),
+        ("date", "%Y%j", "D"),
+        ("date", "%Y.%m", "MS"),
+    ],
+)
+def test_loggers_stamps(table, head, layout, freq):
+    stamps = pd.date_range("2023-12-01", periods=70, freq=freq).delete(range(20, 40))
+    data = table(series(stamps.strftime(layout), head))
+    np.testing.assert_array_equal(data.time, stamps)
+    assert list(data) == ["a"]
+
+
+@pytest.mark.parametrize(("head", "between"), [("date,time", ","), ("date", " ")])
+def test_a_day_may_end_at_24(table, head, between):
+    starts = pd.date_range("2024-01-01", periods=50, freq="h")
+    data = table(series([f"{s:%Y-%m-%d}{between}{s.hour + 1:02}:00" for s in starts], head))
+    np.testing.assert_array_equal(data.time, starts + pd.Timedelta(hours=1))
+
+
+@pytest.mark.parametrize(("start", "step"), [(1000, 0.08), (20000, 0.125), (40000, 1 / 30)])
+def test_a_simulations_time_is_no_date(table, start, step):
+    time = start + step * np.arange(60)
+    np.testing.assert_allclose(table(series(time, "time")).time, time)
+
+
+def test_a_change_of_rate_keeps_the_longer_part(table):
+    time = np.r_[np.arange(10) / 10, np.arange(1, 90)]
+    assert table(series(time, "time")).time.values.tolist() == list(range(90))
+
+
+def test_a_small_code_needs_many_other_values(table):
+    values = np.where(np.arange(30) % 9 == 4, -9.99, np.sin(np.arange(30)))
+    text = pd.DataFrame({"a": values}).to_csv(index=False)
+    np.testing.assert_equal(table(text).a.isnull().values, values == -9.99)
+    assert table("a\n0.5\n0.7\n-9.99\n").a[2] == -9.99
+
+
+def test_a_fit_keeps_the_codes_that_read_was_told_to_keep(table):
+    assert as_runs(table(CLEAN.replace("3.0", "-9999"), missing="none"))[0].a[2] == -9999
+
+
+def test_different_samples_of_one_time_are_not_averaged(table):
+    with pytest.raises(DataError, match="--position"):
+        table("time,p,q\n" + "".join(f"0,{a},{b}\n" for a, b in zip(A, B, strict=True)))

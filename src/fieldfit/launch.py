@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fieldfit.data.clock import Clock
-from fieldfit.data.read import as_runs
+from fieldfit.data.layout import Layout
+from fieldfit.data.read import as_array, as_runs
 from fieldfit.data.record import Record
 from fieldfit.encoding import Encoding
 from fieldfit.errors import DataError, ExtrapolationWarning
@@ -72,7 +74,7 @@ def launches(
     found = []
     for number, clock in enumerate(whole.clocks):
         record = whole.rows(slice(edges[number], edges[number + 1]))
-        wanted = None if starts is None else np.atleast_1d(clock.ticks(starts))
+        wanted = None if starts is None else np.ravel(clock.ticks(starts))
         samples = _samples(encoding, record, window, wanted)
         at = _positions(samples, clock, window, wanted)
         known = _continued(encoding, clock, record.tick, record.inputs, inputs)
@@ -138,38 +140,51 @@ def _continued(
     layout = encoding.input_layout
     if not layout.cells:
         raise DataError("The model was fitted without inputs, so it takes none. Leave them out.")
-    if isinstance(inputs, dict):
-        dims = {variable.name: ("time", *variable.dims) for variable in layout.variables}
-        inputs = xr.Dataset({k: (dims.get(k, "time"), np.asarray(v)) for k, v in inputs.items()})
-    elif isinstance(inputs, xr.DataArray) and inputs.name is None and len(layout.variables) == 1:
-        inputs = inputs.rename(layout.variables[0].name)
-
-    is_list = isinstance(inputs, list | tuple) and not any(
-        isinstance(i, xr.Dataset) for i in inputs
-    )
-    if isinstance(inputs, np.ndarray) or is_list:
-        coming = np.asarray(inputs, float)
-        if coming.ndim == 0 or coming.size != len(coming) * layout.cells:
-            raise DataError(
-                f"The inputs have the shape {coming.shape}. Give one row a step, with a column for "
-                f"each of {', '.join(layout.labels())}."
-            )
-        coming, ahead = coming.reshape(-1, layout.cells), np.arange(len(coming))
+    run, *others = as_runs(_labelled(inputs, layout), resample_to=clock)
+    if others:
+        raise DataError("The inputs hold several runs. Give one at a time.")
+    coming, time = np.asarray(layout.matrix(run), float), run["time"]
+    if time.attrs.get("implied"):
+        ahead = time.values - time.values[0]
     else:
-        run, *others = as_runs(inputs, resample_to=clock)
-        if others:
-            raise DataError("The inputs hold several runs. Give one at a time.")
-        coming, time = np.asarray(layout.matrix(run), float), run["time"]
-        if time.attrs.get("implied"):
-            ahead = time.values - time.values[0]
-        else:
-            ahead = Clock.of(time, clock).ticks(time.values)
-            if clock.ticks(time.values[0]) != ticks[-1] + 1:
-                raise DataError(
-                    f"The inputs begin at {time.values[0]}, but the step after the history is "
-                    f"{clock.times(ticks[-1] + 1)}. Give inputs that continue it."
-                )
+        ahead = Clock.of(time, clock).ticks(time.values)
+        # Rows that were only counted, with a step `dt`, begin wherever the history ends.
+        counted = time.attrs.get("counted") and not time.values[0]
+        late = 0 if counted else clock.ticks(time.values[0]) - ticks[-1] - 1
+        if -1 <= late <= 2 and time.attrs.get("interpolated"):
+            # Steps may fall between two samples of an uneven clock: the history's input holds.
+            coming = np.concatenate([*[values[-1:]] * late, coming[ahead + late >= 0]])
+            ahead = np.append(np.arange(late), (ahead + late)[ahead + late >= 0])
+        elif late:
+            raise DataError(
+                f"The inputs begin at {time.values[0]}, but the step after the history is "
+                f"{clock.times(ticks[-1] + 1)}. Give inputs that continue it."
+            )
     return np.append(ticks, ticks[-1] + 1 + ahead), np.concatenate([values, coming])
+
+
+def _labelled(inputs: Any, layout: Layout) -> Any:
+    """Inputs that lack names or coordinates, with those of the model's."""
+    if isinstance(inputs, xr.DataArray | pd.Series) and inputs.name is None:
+        return inputs.rename(layout.variables[0].name)
+    is_rows = isinstance(inputs, np.ndarray) or (
+        isinstance(inputs, list | tuple)
+        and not any(isinstance(item, xr.Dataset | pd.DataFrame) for item in inputs)
+    )
+    if isinstance(inputs, dict) and any(variable.dims for variable in layout.variables):
+        parts = [as_array(inputs.get(variable.name, [])) for variable in layout.variables]
+        if len({len(part) for part in parts}) > 1:
+            raise DataError("The inputs differ in length. Give each a value for every step.")
+        inputs = np.hstack([part.reshape(len(part), -1) for part in parts])
+    elif not is_rows:
+        return inputs
+    coming = as_array(inputs)
+    if coming.size != len(coming) * layout.cells:
+        raise DataError(
+            f"The inputs have the shape {coming.shape}. Give one row a step, with a column for "
+            f"each of {', '.join(layout.labels())}."
+        )
+    return layout.label(coming.reshape(len(coming), -1), ["time"])
 
 
 def warn_outside(encoding: Encoding, limits: Array, inputs: Array) -> None:

@@ -111,6 +111,8 @@ def _time_vector(arrays: Arrays, options: Options) -> str | None:
         choices = some([*vectors, "the axes 0 and -1"])
         raise DataError(f"There is no vector {options.time!r}. Choose from {choices}.")
     named = [key for key in vectors if TIME_NAME.fullmatch(key) or arrays[key].dtype.kind in "Mm"]
+    # A t that goes up and down is a temperature.
+    named = [k for k in named if len(k) > 2 or np.mean(arrays[k][1:] < arrays[k][:-1]) < 0.1]
     rising = [
         key for key in vectors if re.match("[tT](?!heta)", key) and is_ramp(arrays[key], True)
     ]

@@ -1,6 +1,7 @@
 """An even time axis: stamps to whole steps and back."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC
 from typing import Any
 
 import numpy as np
@@ -108,7 +109,10 @@ class Clock:
         if all(units) and units[0] != units[1]:
             raise DataError(f"Time is in {self.unit} where {like.unit} are expected. Convert it.")
         if like.in_months:
-            clock = replace(like, origin=int(calendars.month_of(numbers[:1], self.calendar)[0]))
+            months = calendars.month_of(numbers, self.calendar)
+            place = place_in_month(numbers, months, self.calendar, (like.day, like.time_of_day))
+            clock = replace(self, step=like.step, unit=like.unit, origin=int(months[0]))
+            clock = replace(clock, day=place[0], time_of_day=place[1])
         else:
             clock = replace(self, step=like.step, unit=like.unit)
         steps = clock._steps(stamps)
@@ -135,6 +139,11 @@ class Clock:
     def in_months(self) -> bool:
         """Whether a step is a number of calendar months."""
         return self.dated and self.unit not in MICROS
+
+    @property
+    def daily(self) -> bool:
+        """Whether the stamps are dates that lie a day or more apart."""
+        return self.in_months or (self.dated and self.size >= DAY)
 
     @property
     def size(self) -> float:
@@ -186,6 +195,8 @@ class Clock:
         return (numbers - self.origin) / self.size
 
     def _step_within(self, date: Any) -> float:
+        if getattr(date, "tzinfo", None):  # stamps are in UTC, but daily ones keep their date
+            date = (date if self.daily else date.astimezone(UTC)).replace(tzinfo=None)
         bounds = np.array(calendars.span(date, self.calendar)) - [0, 1]
         if self.in_months:
             bounds = calendars.month_of(bounds, self.calendar)
@@ -196,9 +207,9 @@ class Clock:
         """Stamps like the data's, in the shape of `ticks`."""
         ticks = np.asarray(ticks)
         if self.kind == "number":
-            values = np.asarray(self.origin + ticks * self.step)
-            whole = "int" in self.dtype and self.step % 1 == 0
-            return values.astype(np.int64) if whole else values
+            if "int" in self.dtype and self.step % 1 == 0:
+                return np.asarray(int(self.origin) + ticks * int(self.step), np.int64)
+            return np.asarray(self.origin + ticks * self.step)
         micros = self._micros(ticks)
         if self.calendar is not None:
             return calendars.from_micros(micros, self.calendar)
@@ -301,11 +312,20 @@ def monthly(micros: np.ndarray, calendar: str | None) -> np.ndarray | None:
     return months if usual.all() or np.ptp(day) <= 3 or one_a_month else None
 
 
-def place_in_month(micros: np.ndarray, months: np.ndarray, calendar: str | None) -> tuple[int, int]:
+def months_of(stamps: np.ndarray) -> np.ndarray | None:
+    """`monthly` for sorted stamps of any kind."""
+    if not calendars.is_dated(stamps):
+        return None
+    return monthly(calendars.to_micros(stamps), calendars.calendar_of(stamps))
+
+
+def place_in_month(
+    micros: np.ndarray, months: np.ndarray, calendar: str | None, *preferred: tuple[int, int]
+) -> tuple[int, int]:
     """The `day` and `time_of_day` that give back most of these monthly stamps."""
     day, time_of_day = np.divmod(micros - calendars.month_start(months, calendar), DAY)
     usual = int(np.sort(time_of_day)[len(day) // 2])
-    places = [(31, usual), (int(np.bincount(day).argmax()) + 1, usual), (0, 0)]
+    places = [*preferred, (31, usual), (int(np.bincount(day).argmax()) + 1, usual), (0, 0)]
     return max(
         places,
         key=lambda place: (stamp_months(months, place[0], place[1], calendar) == micros).sum(),

@@ -10,7 +10,7 @@ from fieldfit.data.calendars import DAY
 from fieldfit.data.options import Options
 from fieldfit.errors import DataError
 
-_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT = {6: "%Y%m", 7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SIZES = {**clock.MICROS, "microseconds": 1, "nanoseconds": 1e-3, "weeks": 7 * DAY}
 _MONTHS = {"months": 1, "years": 12}
 # For each count of days: its number for 1 January 1970, and the range in which it is believed.
@@ -70,15 +70,26 @@ def from_numbers(values: np.ndarray, label: str, options: Options) -> np.ndarray
 
     `label` is the name of the time variable, with its unit.
     """
-    first, label = values[0], label.lower()
-    if not 1000 <= first < 2.3e13 or re.search(r"\b(m?s|sec\w*|min\w*|h|hours?)$", label):
+    first, label, like = values[0], label.lower(), options.expects("date")
+    other_unit = re.search(r"\b(m?s|sec\w*|min\w*|h|hours?)$", label)
+    if not 1000 <= first < 2.3e13 or other_unit or options.expects("number"):
         return None
     low, high = values.min(), values.max()
     gaps = np.diff(np.unique(values))
     step = float(np.median(gaps)) if gaps.size else 0.0
-    if high < 2400 and ("year" in label or "yr" in label or abs(12 * step - 1) < 0.05):
-        return _from_years(values.astype(float), step)
-    named = bool(re.search("date|datum|month|yyyy|%y", label))
+    if high < 2400:
+        month = np.round(values % 1 * 100, 2)
+        if np.isin(month, range(1, 13)).all() and 0 < step < 0.011 and gaps.max() > 0.8:  # 1997.06
+            return calendars.from_micros(
+                calendars.month_start(12 * (values // 1) + month - 1, None), None
+            )
+        # A simulation's step may be near 1/12 too, but then it drifts through the month.
+        in_month = (12 * (values - first) + 0.5) % 1
+        twelfths = abs(12 * step - 1) < 0.15 and np.ptp(in_month) < 0.15 and len(values) > 11
+        if like or twelfths or "year" in label or "yr" in label:
+            usual = 1 / (like.steps_per_year or 1) if like else 0
+            return _from_years(values.astype(float), step or usual)
+    named = bool(like or re.search("date|datum|month|yyyy|%y", label))
     layout, fraction = _COMPACT.get(len(str(int(first)))), values % 1
     # A counter that happens to look like dates never jumps at the end of a month.
     if (
@@ -89,9 +100,8 @@ def from_numbers(values: np.ndarray, label: str, options: Options) -> np.ndarray
         dates = pd.to_datetime(values.astype(np.int64).astype(str), format=layout, errors="coerce")
         if not dates.hasnans and 1500 < dates.year.min() < 2300:
             return dates.to_numpy() + _rounded(fraction * DAY, 1e3).view("timedelta64[us]")
-    # A step such as 0.0416667 is whole minutes in days, and no round number in any other unit.
-    minutes, short = 1440 * step, float(f"{step:.2g}")
-    odd = abs(minutes - round(minutes)) < 1e-3 * minutes and abs(short - step) > 1e-3 * step
+    # A step such as 0.0416667 is a round time in days, and no round number in any other unit.
+    odd = any(abs(1440 * step / minutes - 1) < 1e-3 for minutes in (1, 5, 10, 15, 20, 30, 60))
     for maker, (epoch, least, most) in _SERIALS.items():
         if least < low and high < most and (named or odd):
             options.notes.append(f"Times such as {first:.10g} were read as {maker} dates.")

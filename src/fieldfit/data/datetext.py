@@ -12,6 +12,7 @@ from fieldfit.errors import DataError
 
 _CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?"
 _ZONE = r"\s*(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
+_ANY_ZONE = rf"(?:{_ZONE}|\s[A-Z]{{2,3}}T)?"
 _TIME = rf"{_CLOCK}\s*(?:[AaPp][Mm])?"
 _ORDERS = "Y-m-d Y-m m-Y d-m-Y m-d-Y d-m-y m-d-y d-b-Y b-d-Y Y-b-d b-Y Y-b d-b-y b-y".split()  # noqa: SIM905
 _HOUR = DAY // 24
@@ -47,11 +48,14 @@ def _from_text(column: pd.Series, options: Options) -> np.ndarray | None:
         local = text.str.replace(f"{_ZONE}$", "", regex=True)
         universal = text.str.replace(r"\s*(UTC|GMT)$", "Z", regex=True)
         stamps = _without_zone(_iso(local), _iso(universal), options)
-    elif first.str.fullmatch(r"\d{4}-\d\d(-\d\d([T ]\d\d(:[\d:.]+)?)?)?").all():
+    elif (
+        first.str.fullmatch(r"\d{4}-\d\d(-\d\d([T ]\d\d(:[\d:.]+)?)?)?").all()
+        and not text.str.contains("[T ]24:").any()
+    ):
         stamps = _iso(text)
     else:
-        days = text.str.replace(rf"[T\s,]+{_TIME}(?:{_ZONE})?$", "", regex=True)
-        times = text.str.replace(rf"^.*?(?:[T\s,]({_TIME})(?:{_ZONE})?)?$", r"\1", regex=True)
+        days = text.str.replace(rf"[T\s,]+{_TIME}{_ANY_ZONE}$", "", regex=True)
+        times = text.str.replace(rf"^.*?(?:[T\s,]({_TIME}){_ANY_ZONE})?$", r"\1", regex=True)
         stamps = _dates(days, _times_of_day(times.replace("", "0:00")), options)
     unread = stamps.isna() & text.notna()
     if 2 * unread.sum() > text.notna().sum():
@@ -70,7 +74,8 @@ def _iso(text: pd.Series) -> pd.Series:
 
 def _without_zone(local: pd.Series, universal: pd.Series, options: Options) -> pd.Series:
     """UTC, which has no clock changes; but daily and monthly stamps keep their local date."""
-    if local.equals(universal) or (local.dt.time.nunique() == 1 and len(local) > 1):
+    daily = options.resample_to.daily if options.resample_to else len(local) > 1
+    if local.equals(universal) or (daily and local.dt.time.nunique() == 1):
         return local
     options.notes.append("Times are in UTC.")
     return universal
@@ -93,9 +98,10 @@ def _dates(text: pd.Series, times: pd.Series, options: Options) -> pd.Series:
     codes, distinct = pd.factorize(text)
     dashed = pd.Series([_dashed(date) for date in distinct])
     barred = {None: "none", True: "m-d", False: "d-m"}[options.dayfirst]
+    dashes = options.dayfirst is None and re.fullmatch(r"\d\d-\d\d-\d\d", distinct[0])
     parsed = {
         order: pd.to_datetime(dashed, format=re.sub(r"(\w)", r"%\1", order), errors="coerce")
-        for order in _ORDERS
+        for order in _ORDERS + ["y-m-d"] * bool(dashes)
         if not order.startswith(barred)
     }
     most = max(days.count() for days in parsed.values())
@@ -110,12 +116,13 @@ def _dates(text: pd.Series, times: pd.Series, options: Options) -> pd.Series:
     if rivals and _fullness(stamps) <= 1.5 * _fullness(rivals[0]):
         raise DataError(
             f"Dates such as {distinct[len(distinct) // 2]!r} may be day first or month first. "
-            "Pass dayfirst=True or False (--dayfirst or --no-dayfirst)."
+            "Pass dayfirst=True or False (--dayfirst or --no-dayfirst), or write them like "
+            "1997-06-30."
         )
     if rivals:
-        first = "day" if order[0] == "d" else "month"
+        first = {"d": "day", "m": "month"}.get(order[0], "year")
         options.notes.append(f"Dates were read {first} first, which gives the more even series.")
-    if order.endswith("y"):  # a year of two digits is in the past or the near future
+    if "y" in order:  # a year of two digits is in the past or the near future
         late = stamps > pd.Timestamp.now() + pd.DateOffset(years=10)
         stamps = stamps.mask(late, stamps - pd.DateOffset(years=100))
     return stamps
@@ -135,7 +142,7 @@ def _fullness(days: pd.Series) -> float:
     micros = np.unique(calendars.to_micros(days.dropna().to_numpy()))
     months = clock.monthly(micros, None)
     gaps = np.diff(micros if months is None else months)
-    return float(np.median(gaps) / gaps.mean()) if gaps.any() else 0.0
+    return float(np.quantile(gaps, 0.25, method="lower") / gaps.mean()) if gaps.any() else 0.0
 
 
 def undo_clock_changes(stamps: np.ndarray, options: Options) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data import calendars, cells, clock
-from fieldfit.data.options import Options, option, some
+from fieldfit.data.options import Options, is_settled, option, some
 from fieldfit.data.region import Region
 from fieldfit.data.stamps import with_time
 from fieldfit.errors import DataError
@@ -28,7 +28,8 @@ def select(data: xr.Dataset, options: Options) -> xr.Dataset:
         others = {dim: [other for other in inside.dims if other != dim] for dim in inside.dims}
         data = data.isel({dim: _slice(inside.any(others[dim]).values) for dim in inside.dims})
     run = options.runs or next((d for d in data.dims if cells.RUN_NAME.fullmatch(str(d))), "run")
-    if run != "run" and run in data.dims:
+    settled = options.runs is None and any(is_settled(data.variables[k], "runs") for k in data)
+    if run != "run" and run in data.dims and not settled:
         data = data.rename({run: "run"})
     single = [dim for dim, size in data.sizes.items() if size == 1 and dim != "time"]
     return data.squeeze(single) if single else data

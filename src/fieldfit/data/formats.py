@@ -67,7 +67,15 @@ def open_path(path: Path, options: Options) -> list[xr.Dataset]:
     if start == b"PAR1":
         return table.from_frame(pd.read_parquet(path), options)
     if start in _NETCDF or suffix == ".nc":
-        return [_open_store(path, options, engine="netcdf4")]
+        data = _open_store(path, options, engine="netcdf4")
+        # NetCDF 3 gives zeros, and no error, for what lies past the end of a file.
+        if start.startswith(b"CDF") and path.stat().st_size < (size := _stored_bytes(data)):
+            data.close()
+            raise DataError(
+                f"The file has {path.stat().st_size:,} bytes, but should hold {size:,} of data. "
+                "Copy or download it again."
+            )
+        return [data]
     frame = (text.read_sheet if suffix in _SHEETS else text.read_text)(path, options)
     return table.from_frame(frame, options, path.stem)
 
@@ -79,6 +87,11 @@ def _open_store(path: Path, options: Options, **engine: Any) -> xr.Dataset:
         data.close()
         raise DataError(f"There is no dimension {options.runs!r}. Choose from {some(data.dims)}.")
     return data
+
+
+def _stored_bytes(data: xr.Dataset) -> int:
+    variables = data.variables.values()
+    return sum(v.size * v.encoding["dtype"].itemsize for v in variables if v.dtype.kind in "iuf")
 
 
 def chunked(data: xr.Dataset) -> xr.Dataset:

@@ -8,7 +8,9 @@ import xarray as xr
 from fieldfit.data import calendars, clock
 from fieldfit.data.clock import Clock
 from fieldfit.data.options import Options, some
+from fieldfit.data.region import longitude_name
 from fieldfit.data.timeaxis import in_order
+from fieldfit.data.units import same_unit
 from fieldfit.errors import DataError
 
 
@@ -66,16 +68,18 @@ def _on_grid_of(first: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
     """`other` with its cells in the order of `first`'s; another grid or unit is refused."""
     for name in set(first) & set(other):
         units = [data[name].attrs.get("units") for data in (first, other)]
-        if all(units) and units[0] != units[1]:
+        if all(units) and not same_unit(*units):
             raise DataError(
                 f"{name} is in {units[0]} in one file and {units[1]} in another. Convert one."
             )
     for dim in (set(first.dims) & set(other.dims)) - {"time"}:
         ours, theirs = first[dim].values, other[dim].values
+        if dim == longitude_name(first):
+            ours, theirs = ((values + 1e-3) % 360 for values in (ours, theirs))
         same = np.allclose if ours.dtype.kind == theirs.dtype.kind == "f" else np.array_equal
         if len(ours) != len(theirs) or not same(np.sort(ours), np.sort(theirs)):
             raise DataError(f"The files have different grids along {dim}. Put them on one grid.")
-        if not np.array_equal(ours, theirs):
+        if not np.array_equal(first[dim].values, other[dim].values):
             order = np.argsort(theirs)[np.argsort(np.argsort(ours))]
             other = other.isel({dim: order}).assign_coords({dim: first[dim].variable})
     return other
@@ -96,16 +100,9 @@ def _chained(pieces: list[xr.Dataset], options: Options) -> xr.Dataset:
 
 def _merged(first: xr.Dataset, other: xr.Dataset, options: Options) -> xr.Dataset | None:
     """Both sets of variables in one Dataset, or None if they have no time in common."""
-    if min(first.sizes["time"], other.sizes["time"]) > 1 and calendars.is_dated(
-        first["time"].values
-    ):
-        stamps = [data["time"].values for data in (first, other)]
-        if all(
-            clock.monthly(calendars.to_micros(s), calendars.calendar_of(s)) is not None
-            for s in stamps
-        ):
-            months = replace(Clock.of(first["time"]), step=1.0, unit="months")
-            other = other.assign_coords(time=months.times(months.ticks(stamps[1])))
+    if all(clock.months_of(data["time"].values) is not None for data in (first, other)):
+        months = replace(Clock.of(first["time"]), step=1.0, unit="months")
+        other = other.assign_coords(time=months.times(months.ticks(other["time"].values)))
     if not first.indexes["time"].isin(other.indexes["time"]).any():
         return None
     # Variables may lie on grids of their own, under the same names.

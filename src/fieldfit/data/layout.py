@@ -1,8 +1,10 @@
 """Variables on their grids, as the columns of one matrix. New data is matched by label."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from fieldfit.data.region import latitude_name, longitude_name
 from fieldfit.data.units import same_unit
 from fieldfit.errors import DataError
 
+_PLACE = re.compile(r"(?i)[xyzr]([xyzrc]|_\w+)?|.*coord.*")
 _KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "axis", "positive")
 
 
@@ -101,12 +104,13 @@ class Layout:
 
     def aligned(self, data: xr.Dataset, variable: Variable) -> xr.Variable:
         """A variable of `data`, with its dimensions and cells in this layout's order."""
-        if variable.name not in data.variables:
+        names = answering(data, variable.name) or [variable.attrs.get("long_name", "")]
+        if len(names) > 1 or names[0] not in data.variables:
             raise DataError(
                 f"The data have no variable {variable.name!r}, only "
                 f"{', '.join(map(str, data.data_vars))}. Give the variables that were fitted."
             )
-        array = data.variables[variable.name]
+        array = data.variables[names[0]]
         units = array.attrs.get("units"), variable.attrs.get("units")
         if all(units) and not same_unit(*units):
             raise DataError(
@@ -141,23 +145,24 @@ class Layout:
                         "so its cells can't be matched. Add them."
                     )
                 continue
-            if len(coordinate.dims) > 1 and coordinate.name not in geographic:
+            is_place = coordinate.name in geographic or _PLACE.fullmatch(coordinate.name)
+            if len(coordinate.dims) > 1 and not is_place:
                 continue
-            given = data.variables[coordinate.name].isel(order, missing_dims="ignore")
             wraps = coordinate.name == geographic[1]
-            found = _plain(given.transpose(*coordinate.dims, missing_dims="ignore"))
-            if _agree(found, coordinate.values, wraps):
-                continue
-            if len(coordinate.dims) == 1 and coordinate.dims[0] not in order:
-                positions = np.empty(len(found), np.intp)
-                positions[_sorting(coordinate.values, wraps)] = _sorting(found, wraps)
-                if _agree(found[positions], coordinate.values, wraps):
-                    order[coordinate.dims[0]] = positions
-                    continue
-            raise DataError(
-                f"{variable.name!r} is on another grid: its {coordinate.name} runs from "
-                f"{_extent(found)}, not from {_extent(coordinate.values)} as fitted. Regrid it."
+            given = data.variables[coordinate.name].transpose(
+                *coordinate.dims, missing_dims="ignore"
             )
+            for trial in _orders(data, coordinate, own, geographic[1]):
+                found = _plain(given.isel(trial | order, missing_dims="ignore"))
+                if _agree(found, coordinate.values, wraps):
+                    order = trial | order
+                    break
+            else:
+                raise DataError(
+                    f"{variable.name!r} is on another grid: its {coordinate.name} runs from "
+                    f"{_extent(given.values)}, not from {_extent(coordinate.values)} as fitted. "
+                    "Regrid it."
+                )
         return order
 
     def dataset(
@@ -183,6 +188,13 @@ class Layout:
         return self.dataset(parts, dims, coords or {})
 
 
+def answering(data: xr.Dataset, name: str) -> list[str]:
+    """The variable of this name; or else those whose full heading it is, such as "voltage/V"."""
+    if name in data.data_vars:
+        return [name]
+    return [str(key) for key in data if data.variables[key].attrs.get("long_name") == name]
+
+
 def _description(array: xr.Variable) -> dict[str, str]:
     return {key: str(array.attrs[key]) for key in _KEPT_ATTRIBUTES if key in array.attrs}
 
@@ -192,8 +204,25 @@ def _plain(array: xr.Variable) -> np.ndarray:
     return values.astype(str) if values.dtype.kind in "OSTMm" else values
 
 
-def _sorting(values: np.ndarray, wraps: bool) -> np.ndarray:
-    return np.argsort((values + 1e-3) % 360 if wraps else values, kind="stable")
+def _orders(
+    data: xr.Dataset, coordinate: Coordinate, own: list[Coordinate], longitude: str | None
+) -> Iterator[dict[str, Any]]:
+    """Indexers that may bring a coordinate of `data` into the fitted order, the plainest first."""
+    dims = coordinate.dims
+    for count in range(len(dims) + 1):
+        for flipped in combinations(dims, count):
+            yield dict.fromkeys(flipped, slice(None, None, -1))
+    if len(dims) == 1 and data.variables[coordinate.name].dims == dims:
+        # Points may share an x, and differ only in their other coordinates.
+        keys = [c for c in own if c.dims == dims and c.name in data.coords and c is not coordinate]
+        keys = [c for c in keys if data.variables[c.name].dims == dims] + [coordinate]
+        ours = {c.name: c.values for c in keys}
+        theirs = {c.name: _plain(data.variables[c.name]) for c in keys}
+        fitted, given = (
+            np.lexsort([(v + 1e-3) % 360 if name == longitude else v for name, v in side.items()])
+            for side in (ours, theirs)
+        )
+        yield {dims[0]: given[np.argsort(fitted)]}
 
 
 def _agree(found: np.ndarray, wanted: np.ndarray, wraps: bool) -> bool:

@@ -24,6 +24,7 @@ def position_columns(frame: pd.DataFrame, stamps: np.ndarray) -> list[str]:
         return []
     most = 3 * len(frame) / len(times)
     keys = [key for key in frame if 1 < frame[key].nunique() <= most and not frame[key].hasnans]
+    keys = [key for key in keys if key != "time"]
     keys.sort(key=lambda key: (not _PLACE.fullmatch(key), frame[key].dtype.kind != "O"))
     named = [key for key in keys if _PLACE.fullmatch(key)]
     for pool in (named, keys[:6]) if len(times) > 3 else (named,):

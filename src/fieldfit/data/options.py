@@ -11,6 +11,8 @@ from fieldfit.errors import DataError
 MAX_COLUMNS = 64  # more columns than this, with no names, are one field
 # Marks data with no stamps whose time axis is settled, and holds the step if the file states one.
 STEP = "fieldfit_step"
+# Names the options that a variable was read with, so that a fit doesn't apply their defaults again.
+SETTLED = "fieldfit_settled"
 
 
 @dataclass
@@ -48,10 +50,19 @@ class Options:
         """The time axis, if it was given by number."""
         return int(self.time) if str(self.time).removeprefix("-").isdigit() else None
 
+    def expects(self, kind: str) -> Clock | None:
+        """The clock of the model that the data are read for, if its times are of this kind."""
+        return self.resample_to if self.resample_to and self.resample_to.kind == kind else None
+
     def left_out(self, names: Iterable[Any], why: str) -> None:
         """Note the variables that were dropped, unless the user chose which to keep."""
         if (names := list(names)) and not self.variables:
             self.notes.append(f"Left out {some(names)}: {why}.")
+
+
+def is_settled(variable: Any, name: str) -> bool:
+    """Whether a variable comes from a reading that was given the option `name`."""
+    return name in variable.attrs.get(SETTLED, "")
 
 
 def listed(value: Any) -> list[Any]:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import xarray as xr
 
 from fieldfit.data import arrays, fields, formats, join, table, timeaxis
 from fieldfit.data.missing import without_codes
-from fieldfit.data.options import STEP, Options, listed, some
+from fieldfit.data.options import SETTLED, STEP, Options, listed, some
 from fieldfit.errors import DataError
 
 NOTES = "fieldfit_notes"
@@ -101,16 +102,35 @@ def as_runs(data: Any, *, dt: Any = None, **options: Any) -> list[xr.Dataset]:
     if not isinstance(data, list | tuple):
         data = [data]
     elif all(isinstance(item, int | float | np.number | list) for item in data):
-        data = [np.asarray(data)]
+        data = [as_array(data)]
     return _separate(list(data), Options(dt=dt, **options))
+
+
+def as_array(data: Any) -> np.ndarray:
+    """Numbers with time first, and NaN where they are masked."""
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    with suppress(TypeError, ValueError):
+        values = data if hasattr(data, "dask") else np.asarray(data)
+        if values.dtype.kind in "biufc" and values.ndim and values.size:
+            return values
+    raise DataError(
+        f"Can't use this {type(data).__name__} as data. Give a path, a Dataset, a DataFrame "
+        "or an array of numbers with time first."
+    )
 
 
 def _separate(sources: list[Any], options: Options) -> list[xr.Dataset]:
     runs = [timeaxis.without_stray_months(run, options) for run in _runs(sources, options, False)]
-    return [_noted(part, options) for run in runs for part in join.split(run)]
+    # Empty rows at the ends of a history or of planned inputs still say where in time the rest is.
+    whole = options.resample_to is not None
+    parts = (join.split(run) if "run" in run.dims or not whole else [run] for run in runs)
+    return [_noted(part, options) for part in chain.from_iterable(parts)]
 
 
 def _noted(data: xr.Dataset, options: Options) -> xr.Dataset:
+    if given := [name for name in ("missing", "runs") if getattr(options, name) is not None]:
+        data = data.assign({k: v.assign_attrs({SETTLED: " ".join(given)}) for k, v in data.items()})
     notes = dict.fromkeys([*str(data.attrs.get(NOTES, "")).splitlines(), *options.notes])
     return data.assign_attrs({NOTES: "\n".join(notes)}) if notes else data
 
@@ -123,7 +143,7 @@ def _runs(sources: list[Any], options: Options, across_gaps: bool) -> list[xr.Da
             continue
         for whole in _from_object(source, options):
             part = fields.select(whole, options)
-            runs += _tidy(whole, part, part.nbytes > LAZY_BYTES, False, options)
+            runs += _tidy(whole, part, part.nbytes > LAZY_BYTES, options)
     for name in options.variables:
         if not any(name in names for names in options.offered.values()):
             raise DataError(f"There is no series {name!r}. Choose from {some(options.offered)}.")
@@ -134,24 +154,34 @@ def _runs(sources: list[Any], options: Options, across_gaps: bool) -> list[xr.Da
 
 def _from_object(data: Any, options: Options) -> list[xr.Dataset]:
     if isinstance(data, xr.DataArray):
-        data = data.to_dataset(name="x" if data.name is None else data.name)
+        name = "x" if data.name is None else data.name
+        data = data.to_dataset(name="field" if name in (*data.dims, *data.coords) else name)
     if isinstance(data, xr.Dataset):
         renamed = {name: str(name) for name in data.data_vars if not isinstance(name, str)}
         return [data.rename_vars(renamed) if renamed else data]
     if isinstance(data, pd.Series):
         data = data.to_frame("x" if data.name is None else data.name)
-    if isinstance(data, pd.DataFrame | Mapping):
-        return table.from_frame(pd.DataFrame(data), options)
-    if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
-    values = data if hasattr(data, "dask") else np.asarray(data)
-    if values.dtype.kind not in "biufc" or not values.ndim or not values.size:
-        raise DataError(
-            f"Can't use this {type(data).__name__} as data. Give a path, a Dataset, a DataFrame "
-            "or an array of numbers with time first."
-        )
-    variables = arrays.from_array(np.moveaxis(values, options.axis or 0, 0))
+    elif hasattr(data, "to_pandas"):  # Polars, Arrow
+        return _from_object(data.to_pandas(), options)
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        data = pd.DataFrame(data)
+    elif isinstance(data, Mapping):
+        try:
+            data = pd.DataFrame({name: _column(data[name]) for name in data})
+        except (TypeError, ValueError):
+            shapes = some(f"{name} {getattr(data[name], 'shape', '')}".strip() for name in data)
+            raise DataError(
+                f"{shapes}: these are not series of one length. Give such series, or a Dataset."
+            ) from None
+    if isinstance(data, pd.DataFrame):
+        return table.from_frame(data, options)
+    variables = arrays.from_array(np.moveaxis(as_array(data), options.axis or 0, 0))
     return [xr.Dataset(variables, attrs={STEP: None})]
+
+
+def _column(values: Any) -> Any:
+    """A DataArray as a Series, which keeps its stamps."""
+    return values.to_pandas() if isinstance(values, xr.DataArray) else values
 
 
 def _from_files(source: Any, options: Options, across_gaps: bool) -> list[xr.Dataset]:
@@ -164,14 +194,12 @@ def _from_files(source: Any, options: Options, across_gaps: bool) -> list[xr.Dat
         large = sum(part.nbytes for _, _, part in opened) > LAZY_BYTES
         for path, whole, part in opened:
             with formats.reading(path):
-                runs += _tidy(whole, part, large, True, options)
+                runs += _tidy(whole, part, large, options)
     # Runs within a file are never joined.
     return join.joined(runs, options, across_gaps) if len(opened) == len(paths) > 1 else runs
 
 
-def _tidy(
-    whole: xr.Dataset, part: xr.Dataset, large: bool, from_file: bool, options: Options
-) -> list[xr.Dataset]:
+def _tidy(whole: xr.Dataset, part: xr.Dataset, large: bool, options: Options) -> list[xr.Dataset]:
     """Load or chunk the selected part, then clean its values and sort them; [] if it is empty."""
     if not part.sizes["time"] or not part.data_vars:
         return []
@@ -185,7 +213,7 @@ def _tidy(
         part = part.compute()
     if any(part.variables[name].dims[0] != "time" for name in part.data_vars):
         part = part.transpose("time", ...)
-    part = without_codes(_real(part), options, from_file)
+    part = without_codes(_real(part), options)
     return [timeaxis.in_order(fields.mask_region(part, options), options)]
 
 

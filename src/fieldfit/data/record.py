@@ -1,5 +1,6 @@
 """Runs of outputs and inputs, stacked into matrices with time first."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data.clock import Clock
-from fieldfit.data.layout import Layout
+from fieldfit.data.layout import Layout, answering
 from fieldfit.errors import DataError
 
 MOST_INPUTS = 100
+_LEVEL = re.compile(r"(?i)[a-z]?lev(el)?|.*_level|isobaric.*|depth.?|height|z(_t)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,14 @@ class Record:
         if like is None:
             longest = max(runs, key=lambda run: run.sizes["time"])
             like = Clock.of(longest["time"])
+            for name in {name for run in runs for name in run} - set(runs[0]):
+                if not answering(runs[0], str(name)):
+                    raise DataError(
+                        f"Only some of the runs have {name!r}. Give each the same variables."
+                    )
+        else:
+            for run in runs:
+                _check_level(run, outputs)
         clocks, ticks = zip(*(_timed(run, like, run is longest) for run in runs), strict=True)
         return cls(
             outputs.matrix(*runs),
@@ -72,6 +82,7 @@ def layouts(data: xr.Dataset, inputs: Sequence[str]) -> tuple[Layout, Layout]:
         for name, array in data.data_vars.variables.items()
         if "time" in array.dims and array.dtype.kind in "biuf"
     ]
+    inputs = [key for name in inputs for key in answering(data, name) or [name]]
     for name in inputs:
         if name not in varying:
             raise DataError(
@@ -93,12 +104,27 @@ def layouts(data: xr.Dataset, inputs: Sequence[str]) -> tuple[Layout, Layout]:
     return Layout.of(data, modelled), driving
 
 
+def _check_level(run: xr.Dataset, layout: Layout) -> None:
+    """A field at another depth or pressure has the same cells, but is another field."""
+    for fitted in layout.coordinates:
+        given = run.coords.variables.get(fitted.name)
+        if given is None or given.ndim or fitted.dims or not _LEVEL.fullmatch(fitted.name):
+            continue
+        numeric = {given.dtype.kind, fitted.values.dtype.kind} <= set("iuf")
+        if numeric and not np.isclose(given.values, fitted.values):
+            raise DataError(
+                f"The data are at {fitted.name} = {given.values}, where the model was fitted at "
+                f"{fitted.values}. Select that level, or drop the coordinate to use this one."
+            )
+
+
 def _timed(run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clock, np.ndarray]:
     time = run["time"]
     if time.attrs.get("implied"):
         # Rows without stamps count steps, which can't say where in the year they lie.
         if like.dated:
             raise DataError("The data have no times, but dates are expected. Add a time axis.")
-        return replace(like, origin=0), time.values - time.values[0]
+        first = time.values[0].item()
+        return replace(like, origin=first * like.size if first else 0), time.values - first
     clock = like if is_own else Clock.of(time, like)
     return clock, clock.ticks(time.values)

@@ -25,8 +25,8 @@ def with_time(data: xr.Dataset, options: Options) -> xr.Dataset:
     if "time" not in data.coords:
         data = data.copy()
         return _counted(data, np.arange(data.sizes["time"]), data.attrs.pop(STEP, None), options)
-    attrs, like = data.variables["time"].attrs, options.resample_to
-    if attrs.get("counter") and like is not None and like.kind == "number" and options.dt is None:
+    attrs, like = data.variables["time"].attrs, options.expects("number")
+    if attrs.get("counter") and like and options.dt is None:
         return data.assign_coords(time=data["time"].values * like.step)
     if (attrs.get("counter") or attrs.get("implied")) and options.dt is not None:
         return _counted(data, data["time"].values, None, options)
@@ -84,11 +84,12 @@ def _counted(data: xr.Dataset, counts: np.ndarray, stated: Any, options: Options
         return data.assign_coords(time=("time", counts, {"implied": 1}))
     if options.dt is None:
         options.notes.append(f"The time step, {step:.10g}, is the one that the file states.")
-    if not cells.is_number(str(step)):
-        micros = np.rint(counts * step_size(step, "duration"))
-        return data.assign_coords(time=micros.astype("timedelta64[us]"))
-    size = step_size(step, "number")
-    return data.assign_coords(time=counts * (step if isinstance(step, int) else size))
+    if cells.is_number(str(step)):
+        size = step_size(step, "number")
+        stamps = counts * (step if isinstance(step, int) else size)
+    else:
+        stamps = np.rint(counts * step_size(step, "duration")).astype("timedelta64[us]")
+    return data.assign_coords(time=("time", stamps, {"counted": 1}))
 
 
 def _decoded(data: xr.Dataset, options: Options) -> xr.Dataset:
@@ -114,8 +115,10 @@ def _decoded(data: xr.Dataset, options: Options) -> xr.Dataset:
         data, stamps = data.isel(time=known), stamps[known]
 
     def as_dates(values: np.ndarray) -> np.ndarray:
-        if values.dtype.kind not in "iuf":
+        if values.dtype.kind not in "iuf" or attrs.get("counted"):
             return values
+        if str(attrs.get("dtype")).startswith("timedelta"):  # as xarray writes durations
+            return pd.to_timedelta(values, units).to_numpy()
         found = dates.from_units(values, units, str(time.attrs.get("calendar", "standard")))
         found = dates.from_numbers(values, f"{label} {units}", options) if found is None else found
         return values if found is None else found

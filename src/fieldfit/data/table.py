@@ -35,7 +35,8 @@ def from_frame(frame: pd.DataFrame, options: Options, name: str | None = None) -
     wanted = {*used, run, *options.variables, *options.position}
     spare = [key for key in frame if key not in wanted and options.time != "none"]
     counters = [key for key in spare if _counts(frame[key], unnamed[:1])]
-    options.left_out(counters, "no more than a count of rows or a part of the time")
+    counters += [key for key in spare if used and timecolumn.repeats_time(frame[key])]
+    options.left_out(dict.fromkeys(counters), "no more than a count of rows or a part of the time")
     frame = frame.drop(columns=[*used, *counters])
     free = (f"x{j}" for j in range(2 * frame.shape[1]) if f"x{j}" not in frame)
     frame = frame.rename(columns={key: next(free) for key in unnamed if key in frame})

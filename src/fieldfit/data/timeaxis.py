@@ -58,9 +58,9 @@ def in_order(data: xr.Dataset, options: Options) -> xr.Dataset:
                 differing.add(i)
                 with np.errstate(invalid="ignore"):
                     kept[i] = np.nansum(same, 0) / np.sum(~np.isnan(same), 0)
-    if len(differing) > max(1, len(first) / 10) and options.dt is None:
+    if sum(counts[i] - 1 for i in differing) > max(1, len(first) / 10) and options.dt is None:
         raise DataError(
-            f"{len(differing)} times, such as {example}, have several different samples. Name the "
+            f"Times such as {example} have several different samples. Name the "
             f"column that tells them apart, with {option('runs', 'NAME')} or "
             f"{option('position', 'NAME')}; or average them with {option('dt', 'STEP')}."
         )
@@ -106,10 +106,7 @@ def _months_alike(data: xr.Dataset, options: Options) -> xr.Dataset:
 
 def without_stray_months(data: xr.Dataset, options: Options) -> xr.Dataset:
     """Yearly or seasonal data without the odd month that would make the rest look like gaps."""
-    if data.variables["time"].dtype.kind not in "MO":
-        return data
-    stamps = data["time"].values
-    months = clock.monthly(calendars.to_micros(stamps), calendars.calendar_of(stamps))
+    months = clock.months_of(data.variables["time"].values)
     return data if months is None else _without_strays(data, months, options)
 
 
@@ -130,8 +127,8 @@ def _without_strays(data: xr.Dataset, numbers: np.ndarray, options: Options) -> 
 def on_even_step(runs: list[xr.Dataset], options: Options) -> list[xr.Dataset]:
     """The runs on an even step. If any has an uneven clock, all go onto one common step."""
     runs, steps = map(list, zip(*(_snapped(run, options) for run in runs), strict=True))
-    kind, like = clock.as_numbers(runs[0]["time"].values[:1])[0], options.resample_to
-    like = like if like is not None and like.kind == kind and not like.in_months else None
+    like = options.expects(kind := clock.as_numbers(runs[0]["time"].values[:1])[0])
+    like = None if like and like.in_months else like
     known = [step for step in (*steps, like and like.size) if step]
     drift = max(known, default=1) / min(known, default=1) - 1
     if len({clock.as_numbers(run["time"].values[:1])[0] for run in runs}) > 1:
@@ -173,17 +170,16 @@ def _snapped(data: xr.Dataset, options: Options) -> tuple[xr.Dataset, float | No
     """
     stamps = data.variables["time"].values
     kind, numbers = clock.as_numbers(stamps)
-    if len(numbers) < 2 or (
-        kind == "date" and clock.monthly(numbers, calendars.calendar_of(stamps)) is not None
-    ):
+    if len(numbers) < 2 or clock.months_of(stamps) is not None:
         return data, 0
     step = clock.even_step(numbers, 1e-6)
     if step is not None and not (len(numbers) > 9 and np.ptp(numbers) > 1.5 * step * len(numbers)):
         return data, step
     if (kept := _without_strays(data, numbers, options)) is not data:
         return _snapped(kept, options)
-    if step is not None:
-        return data, step
+    if step is not None:  # a step that few samples follow is only the stamps' resolution
+        expected = options.resample_to and abs(options.resample_to.size / step - 1) < 1e-9
+        return data, step if expected or np.mean(np.diff(numbers) < 1.5 * step) > 0.25 else None
     # Stamps that were printed with few digits, or stored in single precision, are still even.
     usual = _usual_gap(data)
     digit = 10 ** np.floor(np.log10(usual / 3))
@@ -257,7 +253,10 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
         before[name] = low.copy(data=values)
     what = "The record" if own else "An uneven clock"
     options.notes.append(f"{what} was interpolated onto a step of {step_text}.")
-    return _stamped(before, _grid(origin, ticks, step, kind))
+    even = _stamped(before, _grid(origin, ticks, step, kind))
+    if options.resample_to and not own:
+        even = even.assign_coords(time=even["time"].assign_attrs(interpolated=1))
+    return even
 
 
 def _sparse(times: np.ndarray, values: np.ndarray, at: np.ndarray, dense: np.ndarray) -> np.ndarray:

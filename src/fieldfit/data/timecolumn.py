@@ -26,7 +26,7 @@ _PARTS = {
 }
 _TIME_WORD = re.compile(
     r"(?i)(.*[\W_])?(time(stamp)?|date|elapsed|(year|month|day|hour|minute|second|sec|milli)s?)"
-    r"([\W_].*)?|t_\w+"
+    r"([\W_].*)?|t_([mu]?s|sec\w*|min|h|hours?|days?)"
 )
 
 
@@ -35,20 +35,36 @@ def find_time(frame: pd.DataFrame, options: Options) -> Found | None:
     keys = sorted(frame.columns, key=lambda key: not cells.is_time_name(key))
     numeric = [key for key in keys if frame[key].dtype.kind in "iuf"]
     named = [key for key in numeric if cells.is_time_name(key) and _orderly(frame[key], key)]
-    if found := _from_dates(frame, keys, named, options) or _from_parts(frame):
-        again = [key for key in named if key not in found[1] and frame[key].is_monotonic_increasing]
-        return found[0], found[1] + again
+    if found := _from_dates(frame, keys, named, options):
+        return found
     if len(named) > 1:  # a year beside a finer time
         named.sort(key=lambda key: (-frame[key].nunique(), key.lower() != "time"))
     for key in named + [
         key for key in numeric if _TIME_WORD.fullmatch(key) and "step" not in key.lower()
     ]:
         column = frame[key]
-        if key in named or (column.dropna().is_monotonic_increasing and column.nunique() > 1):
+        if key in named or _ticks(column):
             return cells.values(column), [key]
     if keys and cells.is_time_name(keys[0]) and keys[0] not in numeric:
         return time_in(frame[keys[0]], options), [keys[0]]
     return None
+
+
+def repeats_time(column: pd.Series) -> bool:
+    """Whether a column beside the time is one more clock, such as the seconds elapsed."""
+    key = str(column.name)
+    named = cells.is_time_name(key) or _TIME_WORD.fullmatch(key) or key.lower().startswith("iter")
+    if not named or column.dtype.kind not in "iuf" or not column.is_monotonic_increasing:
+        return False
+    # A few rising values may as well be a temperature t or a residence time.
+    return len(column) > 9 and (cells.is_time_name(key) or 2 * column.nunique() > len(column))
+
+
+def _ticks(column: pd.Series) -> bool:
+    """Whether a column rises as a clock does, which may start again or be listed backwards."""
+    values = column.dropna().to_numpy(float)
+    gaps = np.diff(values)
+    return bool(gaps.any() and np.mean(gaps < 0) < 0.1) or is_ramp(values[::-1])
 
 
 def time_in(column: pd.Series, options: Options) -> np.ndarray:
@@ -82,6 +98,8 @@ def rising_first_column(frame: pd.DataFrame, unnamed: list[str], options: Option
     numeric = [key for key in frame if frame[key].dtype.kind in "iuf"]
     if len(numeric) < 2 or re.fullmatch(r"(?i)u\d*|input.*", numeric[0]):
         return None
+    if numeric[0] in options.variables:
+        return None
     if len(frame) < 3 and numeric[0] in unnamed:
         raise DataError(
             "The table has no header, and too few rows to tell whether its first column is time. "
@@ -109,22 +127,53 @@ def _orderly(column: pd.Series, key: str) -> bool:
 def _from_dates(
     frame: pd.DataFrame, keys: list[str], named: list[str], options: Options
 ) -> Found | None:
-    """A column of dates or durations, with the times of day from another."""
+    """Dates or durations, with the times of day from another column."""
     columns = {key: datetext.from_column(frame[key], options) for key in keys}
-    found = {key: stamps for key, stamps in columns.items() if stamps is not None}
-    if not found:
+    found = [(stamps, [key]) for key, stamps in columns.items() if stamps is not None]
+    durations = [pair for pair in found if pair[0].dtype.kind == "m"]
+    dated = next((pair for pair in found if pair[0].dtype.kind != "m"), None)
+    best = dated or _from_parts(frame) or _from_day_numbers(frame) or next(iter(durations), None)
+    if best is None:
         return None
-    key = min(found, key=lambda key: found[key].dtype.kind == "m")
-    stamps, index = found[key], pd.Index(found[key])
+    stamps, used = best
+    index = pd.Index(stamps)
     if isinstance(index, pd.DatetimeIndex) and index.normalize().equals(index):
-        for other in keys:
-            if other in found and found[other].dtype.kind == "m":
-                return stamps + found[other] % np.timedelta64(1, "D"), [key, other]
-            if re.fullmatch(_PARTS["hour"], other.lower()) and index.has_duplicates:
-                return stamps + pd.to_timedelta(frame[other], "h").to_numpy(), [key, other]
-    if named and index.has_duplicates and frame[named[0]].is_unique:
+        for times, (key,) in durations:
+            day = np.timedelta64(1, "D")
+            ends_day = frame[key].astype(str).str.startswith("24:").to_numpy(bool)
+            return stamps + times % day + ends_day * day, [*used, key]
+        for key in keys if index.has_duplicates else ():
+            # A "time" that never repeats may count seconds.
+            is_time = key.lower() == "time" and not frame[key].is_unique
+            is_hour = is_time or re.fullmatch(_PARTS["hour"] + "|hhmm(ss)?", key.lower())
+            if is_hour and key not in used and (hours := _hours(frame[key])) is not None:
+                return stamps + hours, [*used, key]
+    if index.has_duplicates and any(frame[key].is_unique for key in named if key not in used):
         return None  # a logger's own count is finer than its stamps
-    return stamps, [key]
+    return best
+
+
+def _hours(column: pd.Series) -> np.ndarray | None:
+    """Times of day from numbers such as 13.5, 1330 or 133000, if they are such."""
+    if column.dtype.kind not in "iuf" or column.min() < 0 or column.max() > 240000:
+        return None
+    hours = column
+    if column.max() > 24:
+        digits = column * (100 if column.max() <= 2400 else 1)
+        minutes, seconds = digits // 100 % 100, digits % 100
+        if max(minutes.max(), seconds.max()) >= 60:
+            return None
+        hours = digits // 10000 + minutes / 60 + seconds / 3600
+    return pd.to_timedelta(hours, "h").dt.round("s").to_numpy()
+
+
+def _from_day_numbers(frame: pd.DataFrame) -> Found | None:
+    """Dates from a column "date" of numbers such as 19970630."""
+    for key in frame.select_dtypes("integer"):
+        if key.lower() in ("date", "datum", "yyyymmdd") and frame[key].between(1e7, 3e7).all():
+            days = pd.to_datetime(frame[key].astype(str), format="%Y%m%d", errors="coerce")
+            return None if days.hasnans else (days.to_numpy(), [key])
+    return None
 
 
 def _from_parts(frame: pd.DataFrame) -> Found | None:
@@ -139,11 +188,14 @@ def _from_parts(frame: pd.DataFrame) -> Found | None:
         key = column(pattern)
         if key is None or (frame[key].dtype.kind == "f" and (frame[key] % 1).any()):
             break
+        if part == "hour" and _hours(frame[key]) is None:
+            break
         parts[part] = key
     day_of_year = column(r"doy|day([ _]?of[ _]?year)?") if len(parts) == 1 else None
     if len(parts) < 2 and day_of_year is None:
         return None
     table = pd.DataFrame({"month": 1, "day": 1, **{part: frame[k] for part, k in parts.items()}})
+    hours = _hours(table.pop("hour")) if "hour" in table else np.timedelta64(0, "h")
     if table["month"].dtype.kind == "O":
         names = table["month"].str.strip().str[:3].str.lower()
         table["month"] = names.map(_MONTH_NUMBERS)
@@ -157,4 +209,4 @@ def _from_parts(frame: pd.DataFrame) -> Found | None:
         )
     if day_of_year is not None:
         stamps, used = stamps + pd.to_timedelta(frame[day_of_year] - 1, "D"), [*used, day_of_year]
-    return stamps.to_numpy(), used
+    return stamps.to_numpy() + hours, used
