@@ -69,7 +69,7 @@ class HeldOut:
         self.samples, self.target = samples, target
         natural, sustained = (horizon, False) if horizon else _natural_horizon(samples, target)
         self.horizon = min(natural, len(samples))
-        folds = (self._fold(number) for number in range(FOLDS))
+        folds = (self.fold(number, self.horizon) for number in range(FOLDS))
         self.folds = [fold for fold in folds if len(fold.starts)]
         if len(self.folds) < 2 or len(samples) < 2 * FOLDS:
             raise DataError(
@@ -89,7 +89,8 @@ class HeldOut:
         self._weights = weights / weights.sum()
         self._lead = np.concatenate([np.nonzero(fold.valid)[1] for fold in self.folds])
 
-    def _fold(self, number: int) -> Fold:
+    def fold(self, number: int, horizon: int) -> Fold:
+        """Runs of up to `horizon` steps within a block."""
         samples = self.samples
         inside = np.flatnonzero(samples.block == number)
         first = inside[samples.age[inside] >= samples.warmup]
@@ -99,7 +100,7 @@ class HeldOut:
         )
         if not len(first):
             return Fold(number, first, first[:, None], first[:, None] > 0)
-        steps = min(self.horizon, int((ends - first).max()))
+        steps = min(horizon, int((ends - first).max()))
         # Prefer runs of full length; a shorter stretch still gives one, from its beginning.
         usable = np.flatnonzero((ends - first >= steps) | (np.diff(first, prepend=-2) > 1))
         count = np.clip(max(_STEPS_A_FOLD, len(first)) // steps, 2, _MOST_STARTS)

@@ -184,7 +184,7 @@ def _beats(rival: _Entry, entry: _Entry, has_inputs: bool) -> bool:
         # its delays or seasons to be real. It gets the benefit of the doubt.
         return gain + doubt > _LEAST_GAIN
     saved = (entry.value - rival.value - _EXACT) / (entry.value or 1)
-    if saved > _LARGE_GAIN:
+    if gain > _LARGE_GAIN and saved > _NONLINEAR_GAIN:
         return gain > doubt / 3
     beyond_doubt = ours < Complexity.SPARSE and gain > 3 * doubt
     riskier = theirs > max(ours, Complexity.LINEAR_WITH_MEMORY) and not beyond_doubt

@@ -1,5 +1,6 @@
 """Ensembles as wide as the model's held-out errors, with what the discarded modes hold."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +29,12 @@ def calibrate(held_out: HeldOut, fitted: Sequence[Dynamics], score: Score) -> Ar
     outside = discarded @ np.sum(target.readout[size:] ** 2, axis=1) + target.floor
     leads = max(fold.valid.shape[1] for fold in held_out.folds)
     errors, spreads = np.zeros(leads), np.zeros(leads)
-    for dynamics, whole in zip(fitted, held_out.folds, strict=True):
+    # Long runs are few, so the early leads get many shorter ones too.
+    lengths = [leads] + [leads // 6**k for k in range(1, 4) if leads // 6**k > 2]
+    for (dynamics, block), length in itertools.product(
+        zip(fitted, held_out.folds, strict=True), lengths
+    ):
+        whole = held_out.fold(block.number, length)
         fold = whole.thinned(max(2, _STEPS_A_FOLD // whole.valid.shape[1]))
         try:
             members = held_out.run(dynamics, fold, _MEMBERS)

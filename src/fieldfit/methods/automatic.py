@@ -17,8 +17,8 @@ from fieldfit.methods.sparse_flow import SparseFit
 from fieldfit.methods.stability import check_long_run
 from fieldfit.methods.volterra import Volterra
 
-# The most terms an equation for which differential equations are tried.
-_MOST_TERMS, _MOST_CUBIC_TERMS = 300, 40
+# The most terms an equation for which differential equations are tried, and for long shots.
+_MOST_TERMS, _FEW_TERMS = 300, 40
 # Differential equations suit a record if their error is below these shares of the mean's and the
 # linear model's. They last better beyond the horizon, so a map must then be this many times better.
 _FLOW_ERROR, _FLOW_GAIN, _FLOW_PREFERENCE = 0.5, 0.8, 3.0
@@ -48,23 +48,37 @@ class Automatic:
         if degree := _solving_degree(samples, maps.degrees):
             Polynomial(self.modes, degree, sparse=True).offer(samples, contest)
             return
-        suits = maps.degrees or not (samples.input_count or is_rough(samples))
-        if suits and (samples.reduced or _terms(samples, 2) <= _MOST_TERMS):
-            linear_error = contest.best
-            # A method that refuses these data leaves the field to the others.
-            with contextlib.suppress(DataError):
-                Polynomial(self.modes).offer(samples, contest)
-            if (
-                contest.best < min(_FLOW_ERROR, _FLOW_GAIN * linear_error)
-                and not samples.input_count
-            ):
-                maps.contest = _Qualifier(contest, contest.best / _FLOW_PREFERENCE)
-        linear = maps.linear() if samples.input_count or maps.beyond_linear else maps.first
+        if samples.input_count:
+            self._offer_driven(samples, contest, maps)
+        else:
+            self._offer_free(samples, contest, maps)
+
+    def _offer_free(self, samples: Samples, contest: Contest, maps: Search) -> None:
+        linear_error = contest.best
+        if maps.degrees or not is_rough(samples):
+            self._offer_flows(samples, contest)
+        if contest.best < min(_FLOW_ERROR, _FLOW_GAIN * linear_error):
+            maps.contest = _Qualifier(contest, contest.best / _FLOW_PREFERENCE)
+        linear = maps.linear() if maps.beyond_linear else maps.first
         for degree in maps.degrees:
             maps.nonlinear(linear, degree)
-        if samples.input_count:
+
+    def _offer_driven(self, samples: Samples, contest: Contest, maps: Search) -> None:
+        linear_error = contest.best
+        linear = maps.linear()
+        # A method that refuses these data leaves the field to the others.
+        with contextlib.suppress(DataError):
+            Volterra(modes=self.modes).offer(samples, contest)
+        for degree in maps.degrees:
+            maps.nonlinear(linear, degree)
+        # Flows cost the most, and are no use where hidden states matter this much.
+        if maps.degrees and contest.best > linear_error / _FLOW_PREFERENCE:
+            self._offer_flows(samples, contest)
+
+    def _offer_flows(self, samples: Samples, contest: Contest) -> None:
+        if samples.reduced or _terms(samples, 2) <= _MOST_TERMS:
             with contextlib.suppress(DataError):
-                Volterra(modes=self.modes).offer(samples, contest)
+                Polynomial(self.modes).offer(samples, contest)
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,8 @@ def _solving_degree(samples: Samples, degrees: list[int]) -> int | None:
     if samples.reduced or not degrees:
         return None
     for degree in range(2, max(degrees) + 1):
-        if _terms(samples, degree) <= (_MOST_TERMS if degree == 2 else _MOST_CUBIC_TERMS):
+        likely = degree == 2 and not samples.input_count
+        if _terms(samples, degree) <= (_MOST_TERMS if likely else _FEW_TERMS):
             with contextlib.suppress(DataError):
                 found = SparseFit(samples, degree)
                 if found.explains_data:

@@ -138,7 +138,9 @@ class Search:
             starts = [replace(start, modes=self.samples.modes_setting(size)) for size in fewer]
             usable = [s for s in starts if self._affordable(self._shape(s))]
             for start in (usable or starts[-1:] * bool(self.given.degree))[:1]:
-                best = self._scan(start, "memory", memories)
+                best = self._scan(start, "memory", memories[:3])
+                if not self._is_hopeless(best):
+                    best = self._scan(best, "memory", memories[3:], patience=2)
                 self._polished(self._with_modes(best) if self.given.degree else best, memories[:4])
 
     def _with_modes(self, best: Settings) -> Settings:
@@ -165,7 +167,7 @@ class Search:
         """Where free runs are precise enough to judge it, refine and vary the ridge."""
         if self._score(best) > _PRECISE and not self.samples.input_count:
             return best
-        if self._score(best) > _HOPELESS * self.contest.best:
+        if self._is_hopeless(best):
             return best
         if self.given.refine is None:
             # Refinement does with few delays what least squares needs many for.
@@ -177,6 +179,9 @@ class Search:
             return best
         exact = best.degree == 1 and not best.refine
         return self._scan(best, "ridge", (4.0, 0.25, 0.0)[: 2 + exact])
+
+    def _is_hopeless(self, settings: Settings) -> bool:
+        return self._score(settings) > _HOPELESS * self.contest.best
 
     def _refinable(self, settings: Settings) -> bool:
         design = self._design(self._shape(settings))
