@@ -7,7 +7,7 @@ from typing import Any
 
 from fieldfit.errors import DataError
 from fieldfit.methods.autoregressive_search import Search
-from fieldfit.methods.interface import Contest, check_counts
+from fieldfit.methods.interface import Contest, check_counts, check_terms
 from fieldfit.methods.samples import Samples
 
 
@@ -50,9 +50,14 @@ class Autoregressive:
         ridge: Any = self.ridge
         if ridge is not None and not (isinstance(ridge, Real) and 0 <= float(ridge) < math.inf):
             raise DataError(f"Autoregressive(ridge={ridge!r}): give a number of at least 0.")
+        for name in ("sparse", "refine"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise DataError(f"Autoregressive({name}={value!r}): give True or False.")
 
     def offer(self, samples: Samples, contest: Contest) -> None:
         """Search the linear structures one setting at a time, and then the nonlinear ones."""
+        samples.rows(self.memory or 1, least=5)
+        check_terms(self.memory or 1)
         search = Search(self, samples, contest)
         if None not in (self.memory, self.harmonics, self.degree) and len(search.sizes) == 1:
             contest.enter(search.candidate(search.first))
