@@ -140,7 +140,7 @@ def test_ensembles_cover_red_errors():
         data, white = wiener(samples, seed), np.random.default_rng(seed).standard_normal(samples)
         return data.assign(y=data["y"] + lagged(white, 0.9))
 
-    model = ff.fit(noisy(0, 3000), ff.Volterra(2, size=2, poles=0.8), inputs="u")
+    model = ff.fit(noisy(0, 3000), ff.Volterra(2, size=2, poles=0.8, ridge=0), inputs="u")
     data, at = noisy(1, 6000), np.arange(200, 5900, 15)
     members = model.forecast(data, 30, starts=data["time"].values[at], members=100, rng=0)["y"]
     low, high = members.quantile([0.05, 0.95], "member").values

@@ -11,7 +11,7 @@ from fieldfit.errors import DataError
 from fieldfit.fitting import KEPT_SAMPLES
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_fit import tolerance_of
-from fieldfit.methods.volterra_series import WINDOW, VolterraSeries, segments
+from fieldfit.methods.volterra_series import BY_SAMPLE, WINDOW, VolterraSeries, segments
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
@@ -58,8 +58,9 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
     tick = new.tick + continues * (new.run == 0) * (old.tick[-1] + 1)
     new = replace(new, tick=tick, run=new.run + len(encoding.clocks) - continues)
     clocks = encoding.clocks + record.clocks[continues:]
-    names = ("states", "inputs", "tick", "run", "phase")
-    joined = replace(old, **{n: np.concatenate([getattr(old, n), getattr(new, n)]) for n in names})
+    joined = replace(
+        old, **{n: np.concatenate([getattr(old, n), getattr(new, n)]) for n in BY_SAMPLE}
+    )
 
     was, added = model.training, Training.of(new, clocks, ())
     limits = np.sort(np.concatenate([was.input_limits, added.input_limits]), axis=0)[[0, -1]]

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,10 +106,15 @@ class Experiment:
         return self.samples.zero[self.samples.size :]
 
     @cached_property
-    def backcasts(self) -> list[Array]:
-        """For each segment, a guess at the inputs that came before it."""
-        steps = 2 * self.length
-        return [inputs_before("unknown", self.rest, part.inputs, steps) for part in self.segments]
+    def _backcasts(self) -> dict[int, Array]:
+        return {}
+
+    def before(self, number: int, steps: int) -> Array:
+        """A guess at the inputs in the `steps` before a segment."""
+        if len(self._backcasts.get(number, ())) < steps:
+            inputs = self.segments[number].inputs
+            self._backcasts[number] = inputs_before("unknown", self.rest, inputs, 2 * steps)
+        return self._backcasts[number][-steps:]
 
     @cached_property
     def length(self) -> int:
@@ -190,7 +195,7 @@ class Regression:
         rows, steps, inputs = experiment.segments[number]
         used = np.ones(len(steps), bool) if self.mask is None else self.mask[rows].copy()
         if initial == "unknown":
-            past = experiment.backcasts[number][-bank.settling(1e-2) - 1 :]
+            past = experiment.before(number, bank.settling(1e-2) + 1)
             # Only the linear part of a transient is cleared, so higher orders skip its beginning.
             skipped = min(len(inputs) // 10, WINDOW) * (len(sizes) > 1)
             if self.mask is None:  # Residuals, to be compared, need the same rows for all poles.
@@ -202,8 +207,9 @@ class Regression:
         # An offset for each block lets a long run drift.
         nuisance = (block[:, None] == np.unique(block if offset else [])).astype(float)
         if initial == "unknown":
-            impulse = bank.impulse
-            nuisance = np.hstack([nuisance, impulse[at.clip(max=len(impulse) - 1)]])
+            early = at[: np.searchsorted(at, len(bank.impulse))]
+            transients = np.pad(bank.impulse[early], ((0, len(at) - len(early)), (0, 0)))
+            nuisance = np.hstack([nuisance, transients])
         if nuisance.size:
             squares, axes = np.linalg.eigh(nuisance.T @ nuisance)
             nuisance = nuisance @ (axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6]))
@@ -249,6 +255,18 @@ class Regression:
         moments = Moments.from_root(matrix, len(matrix), width)
         return matrix[:, width:] - matrix[:, :width] @ solve(moments, ridge * moments.power).T
 
+    def held_out_error(self, ridge: tuple[float, ...]) -> float:
+        """The squared error in each block of a fit to the others. No run is needed to know it."""
+        total, whole = 0.0, self.moments(None)
+        for block in {block for piece in self._parts for block in piece}:
+            others = self.moments(block)
+            fitted = solve(others, self._penalty(others, ridge))
+            total += np.trace(
+                whole.residual_covariance(fitted) * whole.count
+                - others.residual_covariance(fitted) * others.count
+            )
+        return total
+
     def _penalty(self, moments: Moments, ridge: tuple[float, ...]) -> Array:
         orders = self._orders
         power = np.bincount(orders, moments.power) / np.bincount(orders).clip(1)
@@ -273,10 +291,12 @@ class Regression:
         most = None if held_out is None else max(_NOISE_ROWS // len(self._pieces), 200)
         errors, offsets, filters = [], [], []
         for rows, block, vectors, nuisance in self._pieces:
-            some = np.flatnonzero(block != held_out)
+            some: Any = (
+                np.arange(len(rows)) if held_out is None else np.flatnonzero(block != held_out)
+            )
             if some.size:
                 filters.append(vectors[some[:: 1 + len(some) // 500], bank.direct :])
-                some = some[:most]
+                some = slice(None) if most is None else some[:most]
                 left = states[rows[some]] - series(vectors[some])
                 offsets.append(left.mean(axis=0))
                 shapes = nuisance[some]

@@ -13,12 +13,13 @@ from fieldfit.methods.interface import Candidate, Complexity, Contest, Dynamics
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_fit import Experiment, Regression, Structure
 from fieldfit.methods.volterra_poles import Poles, PoleSearch
+from fieldfit.methods.volterra_series import BY_SAMPLE
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.filters import FilterBank, repeated, state_count
 
 _RIDGES = (1e-11, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _MOST_FILTERS = 10
-_MOST_TERMS = 900
+_FEW_TERMS, _MOST_TERMS = 80, 900
 # The multiplications that one candidate's moments may take.
 _EFFORT = 1e10
 # And the numbers that they may hold, over all segments.
@@ -30,6 +31,8 @@ _HOPELESS = {1: 30.0, 2: 4.0}
 # Errors below this share of the data's size are not worth a larger series.
 _EXACT = 2e-5
 _STEP_TEST_CHANGES = 3
+# With given filters, a record this long needs no contest. Switches are judged on this many samples.
+_LONG, _END = 20_000, 1000
 
 
 class _Trial(NamedTuple):
@@ -81,10 +84,14 @@ class Search:
             )
         best = self._first()
         # Constant inputs leave no other inputs to hold out.
-        untestable = given.ridge is not None or not experiment.changes
-        if untestable and None not in (given.order, given.size, given.poles):
-            ridge = _each(given.ridge or 0.0, given.order)
-            self.contest.enter(self._candidate(best._replace(ridge=ridge, modes=self.counts[-1])))
+        settled = given.ridge is not None or not experiment.changes
+        if None not in (given.order, given.size, given.poles) and (
+            settled or len(self.samples) > _LONG
+        ):
+            best = best._replace(
+                ridge=_each(given.ridge or 0.0, given.order), modes=self.counts[-1]
+            )
+            self.contest.enter(self._candidate(best if settled else self._quickly(best)))
             return
 
         rivals = self.contest.best
@@ -134,6 +141,31 @@ class Search:
                 return starts[1]
             times = np.geomspace(1, self.experiment.length / 4 + 1, 5)
             return min(starts, key=lambda t: min(self._cost(t, p) for p in np.exp(-1 / times)))
+        return trial
+
+    def _quickly(self, trial: _Trial) -> _Trial:
+        """For a long record: switches from the ends of its runs, and the ridge from its moments."""
+        samples, parts = self.samples, self.experiment.segments
+        ends = np.concatenate([np.arange(p.rows.start, p.rows.stop)[-_END:] for p in parts[-8:]])
+        brief = Experiment(
+            replace(samples, **{name: getattr(samples, name)[ends] for name in BY_SAMPLE})
+        )
+
+        def left(trial: _Trial) -> float:
+            linear = trial._replace(sizes=trial.sizes[:1]).structure
+            return float(np.sqrt(Regression(brief, linear).left((1e-8,)).sum()))
+
+        for name in ("feedthrough", "offset")[: 1 + (len(parts) > 1)]:
+            switched = trial._replace(**{name: True})  # type: ignore[arg-type]
+            if getattr(self.given, name) is None and left(switched) < (1 - _ORDER_GAIN) * left(
+                trial
+            ):
+                trial = switched
+        error, least = self._regression(trial).held_out_error, np.inf
+        for ridge in ((r,) * len(trial.sizes) for r in _RIDGES[1::2]):
+            if (found := error(ridge)) > (1 - _GAIN / 10) * least:
+                break
+            trial, least = trial._replace(ridge=ridge), found
         return trial
 
     def _cost(self, trial: _Trial, pole: float) -> float:
@@ -220,6 +252,8 @@ class Search:
             larger = trial._replace(sizes=tuple(sizes.tolist()))
             if self._affordable(larger):
                 yield larger
+                if larger.structure.term_count <= _FEW_TERMS:
+                    yield self._refined(larger)
 
     def _affordable(self, trial: _Trial) -> bool:
         terms, count = trial.structure.term_count, len(self.samples)

@@ -25,6 +25,7 @@ WINDOW, RECENT = 200, 32
 _REACH = 4.0
 _ITERATIONS, _TELLING_STATES, _TELLING_ROWS = 8, 12, 64
 _BACKCAST_ROWS = 500
+BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
 
 
 class Segment(NamedTuple):
@@ -159,7 +160,7 @@ class VolterraSeries:
         rows = slice(None, None, -1 - len(steps) // _TELLING_ROWS)
         # Red errors hold fewer independent samples than they have rows.
         redness = self.redness[states] ** -rows.step
-        crowding = np.clip((1 + redness) / (1 - redness), 1, max(1, len(steps[rows]) / 10))
+        crowding = np.clip((1 + redness) / (1 - redness), 1, len(steps[rows]))
         guess = np.zeros(count)
         for _ in range(_ITERATIONS):
             vectors = forced[rows] + effect[rows] @ guess

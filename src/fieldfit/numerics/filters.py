@@ -176,6 +176,8 @@ class FilterBank:
         out[:, 0] = state[:, : self.outputs].reshape(starts, -1, count)
         _filter(*self.matrices, late[:, :-1].copy(), out)
         filtered = out.reshape(starts, steps + 1, -1)[:, 1:]
+        if not self.feedthrough:
+            return filtered
         return np.concatenate([late[:, 1:, : self.direct], filtered], axis=2)
 
     def after(self, past: Array, inputs: Array) -> Array:
