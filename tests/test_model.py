@@ -190,3 +190,12 @@ def test_names_stay_text_in_files(tmp_path):
     written = xr.load_dataset(tmp_path / "run.nc")
     assert [array.attrs["long_name"] for array in written.values()] == names
     assert "<b>" not in model._repr_html_()
+
+
+def test_planned_inputs_follow_the_last_row_even_if_it_lacks_an_output(driven):
+    data = driven[1]
+    history, coming = data.isel(time=slice(100)).copy(deep=True), data["u"].values[100:110]
+    history["x"][-1] = np.nan
+    model = ff.fit(history, ff.Linear(modes=False, lag=1), inputs="u")
+    for run in (model.simulate(inputs=coming), model.simulate(history, inputs=coming)):
+        xr.testing.assert_allclose(run["x"], data["x"][100:110], atol=1e-10)

@@ -106,3 +106,16 @@ def test_given_weights_replace_the_default():
     np.testing.assert_allclose(found, 1, atol=1e-8)
     with pytest.raises(ff.DataError, match="one weight a cell"):
         ff.fit(field, METHOD, weights=weights[1:])
+
+
+@pytest.mark.parametrize("step", ["D", "MS"])
+def test_a_record_of_summers_gives_no_wild_winter(step):
+    times = pd.date_range("1990", "2019-08-31", freq=step)
+    times = times[times.month.isin([6, 7, 8])]
+    noise = np.random.default_rng(0).normal(size=len(times))
+    summers = pd.Series(15 - 10 * np.cos(2 * np.pi * times.day_of_year / 365) + noise, times)
+    model = ff.fit(summers, ff.Linear(False, 1))
+    model.forecast(summers, 1, starts="2019-07")
+    with pytest.warns(ff.ExtrapolationWarning, match="never covered"):
+        run = model.simulate(steps=400)["x"]
+    assert summers.min() < run.min() < run.max() < summers.max()

@@ -1,7 +1,7 @@
 """Between the user's labelled data and a method's samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -151,4 +151,6 @@ def learn_encoding(
         require_variation(basis.weights)
     input_basis = Basis.plain(record.inputs, shapes, keep_constant=True)
     encoding = Encoding(layout, input_layout, basis, input_basis, cycle, record.clocks)
-    return encoding, record, encoding.samples(record, states)
+    samples = encoding.samples(record, states)
+    # Only now is it known which rows hold values, and so which seasons were seen.
+    return replace(encoding, season=cycle.seen_at(samples.phase)), record, samples

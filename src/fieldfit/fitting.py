@@ -1,6 +1,7 @@
 """From data to a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -70,4 +71,6 @@ def fit(
 
     notes = (note for run in runs for note in run.attrs.get("fieldfit_notes", "").splitlines())
     training = Training.of(samples, record.clocks, tuple(dict.fromkeys(notes)))
+    trailing = record.inputs_after(samples.run[-1], samples.tick[-1])
+    training = replace(training, trailing_inputs=trailing)
     return Model(winner.settings, dynamics, encoding, samples.last(KEPT_SAMPLES), training, choice)

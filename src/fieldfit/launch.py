@@ -33,6 +33,8 @@ class Launch:
         Shape (starts,): positions in `samples`.
     input_ticks, inputs
         The times (rows,) at which inputs are known or missing, and their values as given.
+    end
+        The time of the history's last row, which may lack outputs.
     """
 
     clock: Clock
@@ -40,6 +42,7 @@ class Launch:
     at: Array
     input_ticks: Array
     inputs: Array
+    end: int
 
     @property
     def ticks(self) -> Array:
@@ -78,17 +81,21 @@ def launches(
         samples = _samples(encoding, record, window, wanted)
         at = _positions(samples, clock, window, wanted)
         known = _continued(encoding, clock, record.tick, record.inputs, inputs)
-        found.append(Launch(clock, samples, at, *known))
+        found.append(Launch(clock, samples, at, *known, int(record.tick[-1])))
     return found
 
 
-def launch_after(encoding: Encoding, window: int, samples: Samples, inputs: Any) -> Launch:
-    """The launch at the end of the training samples."""
+def launch_after(
+    encoding: Encoding, window: int, samples: Samples, inputs: Any, trailing: Array | None = None
+) -> Launch:
+    """The launch at the last training sample, after which the record held `trailing` inputs."""
     clock = encoding.clocks[samples.run[-1]]
     at = _positions(samples, clock, window, None)
-    nothing = np.full((1, samples.input_count), np.nan)
+    values = np.full((1, samples.input_count), np.nan)
+    values = values if trailing is None else np.concatenate([values, trailing])
+    ticks = samples.tick[-1] + np.arange(len(values))
     return Launch(
-        clock, samples, at, *_continued(encoding, clock, samples.tick[at], nothing, inputs)
+        clock, samples, at, *_continued(encoding, clock, ticks, values, inputs), ticks[-1]
     )
 
 

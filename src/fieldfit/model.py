@@ -1,6 +1,7 @@
 """The fitted model: one immutable class for every method."""
 
 import html
+import warnings
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from fieldfit.data.layout import Coordinate, Layout, Variable
 from fieldfit.data.write import PathLike
 from fieldfit.encoding import Encoding
 from fieldfit.equations import coefficient_table, format_equations
-from fieldfit.errors import DataError, DivergenceError
+from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning
 from fieldfit.launch import Launch, launch_after, launches, warn_outside
 from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.registry import SAVED
@@ -95,7 +96,7 @@ class Model:
         Dimensions `init`, `lead`, `member` if there are members, and then space.
         """
         _check_counts(steps, members)
-        generator = np.random.default_rng(rng)
+        generator = _generator(rng)
         results = []
         for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs):
             states, ticks, phase = self.forecast_states(launch, steps, members, generator)
@@ -143,16 +144,20 @@ class Model:
         """
         if steps is None and inputs is None:
             raise DataError("Say how long to run: give `steps` (--steps) or `inputs` (--inputs).")
-        generator, window = np.random.default_rng(rng), self.dynamics.window
+        generator, window = _generator(rng), self.dynamics.window
         if history is None:
-            found = [launch_after(self.encoding, window, self.samples, inputs)]
+            trailing = self.training.trailing_inputs
+            found = [launch_after(self.encoding, window, self.samples, inputs, trailing)]
         else:
             found = launches(self.encoding, window, history, None, inputs)
         results = []
         for launch in found:
-            length = int(launch.input_ticks[-1] - launch.ticks[0]) if steps is None else steps
+            length = int(launch.input_ticks[-1] - launch.end) if steps is None else steps
             _check_counts(length, members)
-            states, ticks, phase = (a[0] for a in self._run(launch, length, members, generator))
+            # The history's last rows may lack outputs; the result still begins with `inputs`.
+            lead_in = 0 if inputs is None else int(launch.end - launch.ticks[0])
+            run = self._run(launch, lead_in + length, members, generator)
+            states, ticks, phase = (part[0, lead_in:] for part in run)
             coords = {"time": time_coordinate(launch.clock, "time", ticks)}
             dims = ("time",)
             results.append(self._fields(states, phase, dims, coords, members, generator, anomalies))
@@ -181,6 +186,13 @@ class Model:
         progress.advance("Running")
         ticks = launch.ticks[:, None] + np.arange(stride, steps + 1, stride)
         phase = encoding.season.phase(launch.clock, ticks)
+        if encoding.season.is_unseen(phase).any():
+            warnings.warn(
+                "The run enters a part of the seasonal cycle that the training data never covered. "
+                "Its climate there is only a straight line between the parts that they did.",
+                ExtrapolationWarning,
+                stacklevel=3,
+            )
         inputs = launch.drive(encoding, ticks, phase)
         warn_outside(encoding, self.training.input_limits, inputs)
         state = dynamics.start(launch.samples, launch.at)
@@ -269,6 +281,13 @@ def load(path: PathLike) -> Model:
     parts = (Model, Encoding, Layout, Variable, Coordinate, Basis, Season, Clock)
     model: Model = load_tree(path, (*parts, Samples, Training, Choice, Standing, *SAVED))
     return model
+
+
+def _generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise DataError(f"rng={rng!r}: give a seed of at least 0, or a generator.") from None
 
 
 def _check_counts(steps: object, members: object) -> None:

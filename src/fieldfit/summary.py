@@ -28,6 +28,8 @@ class Training:
         Shape (2, inputs): the least and the greatest scaled inputs.
     notes
         What was done to the data as they were read.
+    trailing_inputs
+        Shape (steps, inputs): those that came after the last complete sample, as they were given.
     """
 
     count: int
@@ -37,6 +39,7 @@ class Training:
     last: str
     input_limits: Array
     notes: tuple[str, ...]
+    trailing_inputs: Array | None = None
 
     @classmethod
     def of(cls, samples: Samples, clocks: tuple[Clock, ...], notes: tuple[str, ...]) -> "Training":

@@ -66,12 +66,14 @@ def target_of(
 
 def variable_columns(name: object, layout: Layout) -> slice:
     """The columns of a modelled variable."""
-    if not isinstance(name, str) or name not in layout.columns:
-        raise DataError(
-            f"The target {name!r} is neither a Region nor one of the modelled variables: "
-            f"{', '.join(layout.columns)}."
-        )
-    return layout.columns[name]
+    for variable in layout.variables:
+        # A table's column may be named by its whole heading.
+        if name in (variable.name, variable.attrs.get("long_name", variable.name)):
+            return layout.columns.get(str(name)) or layout.columns[variable.name]
+    raise DataError(
+        f"The target {name!r} is neither a Region nor one of the modelled variables: "
+        f"{', '.join(layout.columns)}."
+    )
 
 
 def region_variable(region: Region, layout: Layout) -> str:

@@ -1,5 +1,6 @@
 """The commands. Each returns what to print."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -281,7 +282,8 @@ def _skill_if_possible(runs: Any, method: Any, keywords: dict[str, Any]) -> Any:
     """A record can be long enough to fit, and too short to spare a third."""
     try:
         return ff.validate(runs, method, **keywords)
-    except (DataError, ff.DivergenceError):
+    except (DataError, ff.DivergenceError) as error:
+        warnings.warn(f"The report has no independent validation. {error}", stacklevel=1)
         return None
 
 

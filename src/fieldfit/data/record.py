@@ -69,6 +69,13 @@ class Record:
     def __len__(self) -> int:
         return len(self.tick)
 
+    def inputs_after(self, run: int, tick: int) -> np.ndarray:
+        """The inputs (steps, inputs) of a run for each step after `tick`; NaN in gaps."""
+        rows = np.flatnonzero((self.run == run) & (self.tick > tick))
+        inputs = np.full((self.tick[rows].max(initial=tick) - tick, self.inputs.shape[1]), np.nan)
+        inputs[self.tick[rows] - tick - 1] = self.inputs[rows]
+        return inputs
+
     def rows(self, rows: slice | np.ndarray) -> "Record":
         """Some of the rows."""
         parts = {name: getattr(self, name)[rows] for name in ("outputs", "inputs", "run", "tick")}

@@ -1,6 +1,6 @@
 """The seasonal cycle: where each sample lies in it, and the shapes that describe it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -14,6 +14,8 @@ from fieldfit.numerics.ensemble import season_of
 _LEAST_YEARS = 3
 _HARMONICS = 3
 _MOST_MEANS = 24
+# Leap years move a date's phase by up to this much.
+_EDGE = 0.003
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,13 @@ class Season:
     """A cycle of `period` steps, which follows the calendar if it is `annual`.
 
     A cycle that is not `removed` still gives each sample a phase, for seasonal coefficients.
+    `unseen` holds the first and last phase of each part of it that the record never covers.
     """
 
     period: float | None = None
     annual: bool = False
     removed: bool = False
+    unseen: tuple[tuple[float, float], ...] = ()
 
     @classmethod
     def of(cls, record: Record, season: bool | float | None) -> "Season":
@@ -53,6 +57,24 @@ class Season:
             season = years >= 0.99 * _LEAST_YEARS
         return cls(period, annual=True, removed=bool(season))
 
+    def seen_at(self, phase: Array) -> "Season":
+        """The cycle with the parts marked that no sample's `phase` lies in."""
+        if not (self.removed and self.period):
+            return self
+        seen = np.unique(phase)
+        following = np.append(seen[1:], seen[0] + 1)
+        wide = following - seen > max(1.5 / self.period, 1 / 24)
+        return replace(
+            self, unseen=tuple(zip(seen[wide].tolist(), following[wide].tolist(), strict=True))
+        )
+
+    def is_unseen(self, phase: Array) -> Array:
+        """Whether each phase lies in a part of the cycle that the record never covers."""
+        found = np.zeros(phase.shape, bool)
+        for first, last in self.unseen:
+            found |= (phase - first - _EDGE) % 1 < last - first - 2 * _EDGE
+        return found
+
     def phase(self, clock: Clock, ticks: Array) -> Array:
         """The place of each tick in the cycle, in [0, 1)."""
         if self.period is None:
@@ -76,6 +98,15 @@ class Season:
 
     def shapes(self, phase: Array) -> Array:
         """Shape (..., shapes): 1, and then the functions of phase that make up the cycle."""
+        shapes = self._curves(phase)
+        # Harmonics fitted to one part of the year run wild in the rest: bridge it in a line.
+        for first, last in self.unseen:
+            share = ((phase - first) % 1 / (last - first))[..., None]
+            before, after = self._curves(np.array([first, last % 1]))
+            shapes = np.where(share < 1, before + share * (after - before), shapes)
+        return shapes
+
+    def _curves(self, phase: Array) -> Array:
         ones = np.ones((*phase.shape, 1))
         if not self.removed:
             return ones

@@ -142,7 +142,8 @@ class Hindcast:
         samples: Samples = self._samples
         own = self._record.run == samples.run[at[0]]
         clock = self._record.clocks[samples.run[at[0]]]
-        launch = Launch(clock, samples, at, self._record.tick[own], self._record.inputs[own])
+        ticks = self._record.tick[own]
+        launch = Launch(clock, samples, at, ticks, self._record.inputs[own], ticks[-1])
 
         def anomalies(members: int) -> Array:
             with warnings.catch_warnings():

@@ -19,7 +19,7 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.results import lead_coordinate
 from fieldfit.scoring import HeldOut
 from fieldfit.selection import select
-from fieldfit.targets import Target, region_shares
+from fieldfit.targets import Target, region_shares, variable_columns
 from fieldfit.validation.hindcast import Hindcast, Series, Sums
 from fieldfit.validation.scores import POWERS, resampling, scores
 from fieldfit.validation.skill import FORECASTERS, Skill
@@ -91,7 +91,7 @@ def validate(
         "forecaster": list(FORECASTERS),
         "lead": lead_coordinate(models[0].encoding.clock, leads),
     }
-    label = _Labeller(coords, series, str(target) if target else series.names[0])
+    label = _Labeller(coords, series, _name(target, models[0]))
     rows = np.concatenate([hindcast.rows for hindcast in hindcasts])
     by_month = None
     if models[0].encoding.clock.dated:
@@ -107,6 +107,15 @@ def validate(
         tuple(models),
         len(rows),
     )
+
+
+def _name(target: str | Region | None, model: Model) -> str:
+    """The name of the target's series."""
+    layout = model.encoding.layout
+    if isinstance(target, str):
+        wanted = variable_columns(target, layout)
+        return next(name for name, columns in layout.columns.items() if columns == wanted)
+    return str(target or "all variables")
 
 
 def _refitted(model: Model, method: Method) -> Model:
