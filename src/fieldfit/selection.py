@@ -131,7 +131,7 @@ def select(
         if len(entries) == 1 and entries[0].score is None:
             return entries[0].candidate, entries[0].candidate.fit(None), None
         entries.sort(key=contest.judge)
-        winner, dynamics, reason = _winner(entries, samples)
+        winner, dynamics, reason = _winner(entries, contest.held_out)
         assert winner.score is not None
         held_out = contest.held_out
         choice = Choice(
@@ -147,7 +147,7 @@ def select(
     return winner.candidate, dynamics, choice
 
 
-def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, str]:
+def _winner(ranked: list[_Entry], held_out: HeldOut) -> tuple[_Entry, Dynamics, str]:
     """The best of the simplest class that no other clearly beats, if it holds up."""
     while standing := [entry for entry in ranked if entry.failure is None]:
         best = standing[0]
@@ -155,7 +155,7 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
         unbeaten = (
             kind
             for kind, leader in leaders.items()
-            if not any(_beats(rival, leader, samples.input_count > 0) for rival in leaders.values())
+            if not any(_beats(rival, leader, held_out) for rival in leaders.values())
         )
         kind = min(unbeaten, default=best.candidate.complexity)
         tied = (1 + _TIE) * leaders[kind].value + _EXACT
@@ -166,7 +166,7 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
         progress.advance("Fitting the winner")
         try:
             dynamics = winner.candidate.fit(None)
-            check_long_run(dynamics, samples)
+            check_long_run(dynamics, held_out.samples)
         except (DataError, DivergenceError) as failure:
             winner.failure = failure
             continue
@@ -175,16 +175,23 @@ def _winner(ranked: list[_Entry], samples: Samples) -> tuple[_Entry, Dynamics, s
     raise DataError(f"No candidate held up. {first.candidate.settings}: {first.failure}")
 
 
-def _beats(rival: _Entry, entry: _Entry, has_inputs: bool) -> bool:
+def _beats(rival: _Entry, entry: _Entry, held_out: HeldOut) -> bool:
     """Whether the best of one class clearly beats the best of another."""
     ours, theirs = entry.candidate.complexity, rival.candidate.complexity
     gain, doubt = _gain(rival, entry)
+    assert rival.score is not None and entry.score is not None
+    if ours == Complexity.MEAN:
+        # Skill in the first step rules out the mean, however little of it is left at the horizon.
+        margin = 2 * _LEAST_GAIN + sum(len(fold.starts) for fold in held_out.folds) ** -0.5
+        if rival.score.by_lead[0] < (1 - margin) * entry.score.by_lead[0]:
+            return True
+    has_inputs = held_out.samples.input_count > 0
     if (ours, theirs) == (Complexity.LINEAR, Complexity.LINEAR_WITH_MEMORY) and not has_inputs:
         # Such a rival is offered only if the one-step evidence, a far sharper test, has shown
         # its delays or seasons to be real. It gets the benefit of the doubt.
         return gain + doubt > _LEAST_GAIN
     saved = (entry.value - rival.value - _EXACT) / (entry.value or 1)
-    if gain > _LARGE_GAIN and saved > _NONLINEAR_GAIN:
+    if gain > _LARGE_GAIN and saved > _NONLINEAR_GAIN and ours > Complexity.MEAN:
         return gain > doubt / 3
     beyond_doubt = ours < Complexity.SPARSE and gain > 3 * doubt
     riskier = theirs > max(ours, Complexity.LINEAR_WITH_MEMORY) and not beyond_doubt

@@ -11,7 +11,7 @@ from fieldfit.numerics.moments import Moments
 
 _ITERATIONS = 12
 # Every group begins with this prior variance, relative to its scale.
-_FIRST_GUESS = 0.02
+_FIRST_GUESS = 0.002
 # Keeps the normal equations positive definite, as a share of each term's power.
 _LEAST_RIDGE = 1e-12
 _MOST_WORK = 2e10
