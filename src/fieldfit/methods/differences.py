@@ -47,20 +47,23 @@ def finite_differences(samples: Samples, least: int = 1) -> Tendencies:
 
 
 def is_rough(samples: Samples) -> bool:
-    """Whether one step's change says little of the next one's, as under white forcing."""
+    """Whether most of the states are rough."""
+    return bool(rough_states(samples).mean() > 0.5)
+
+
+def rough_states(samples: Samples) -> Array:
+    """Shape (size,): whether one step's change says little of the next, as under white forcing."""
     rows = samples.rows(2, least=0)
     rows = rows[:: len(rows) // _PROBE + 1]
     if samples.input_count:
         steady = (samples.inputs[rows - 1] == samples.inputs[rows - 2]).all(axis=1)
-        if steady.sum() < 10:
-            return False
         rows = rows[steady]
-    if len(rows) < 3:
-        return False
+    if len(rows) < 10:
+        return np.zeros(samples.size, bool)
     older, old, new = (np.ascontiguousarray(samples.states[rows - k].T) for k in (2, 1, 0))
     first, second = old - older, new - old
     forgets = np.vecdot(first, second) < 0.5 * np.vecdot(first, first)
     # A fast oscillation turns as sharply, but its turn follows from where it is.
     turn = second - first
     swings = np.vecdot(turn, old) ** 2 > 0.85 * np.vecdot(turn, turn) * np.vecdot(old, old)
-    return bool(np.mean(forgets & ~swings) > 0.5)
+    return forgets & ~swings

@@ -182,8 +182,13 @@ class FlowFits:
         inverse = np.linalg.pinv(vectors)
         early, _, late = (np.std(part @ inverse.T, axis=0) for part in np.array_split(states, 3))
         steady = (values.real > -1 / steps) & (values.imag != 0) & (late > 0.9 * early)
-        change = np.where(steady | (values.real > -0.01 / steps), -0.01 / steps - values.real, 0)
-        coefficients[square] += ((vectors * change) @ inverse).real
+        # With no input to integrate, a still mode that holds its size would only drift.
+        most = np.where((values.imag == 0) & (self.variables == self.size), -1, -0.01) / steps
+        change = np.where(steady | (values.real > most), most - values.real, 0)
+        damping = ((vectors * change) @ inverse).real
+        coefficients[square] += damping
+        # It acts about where the record ends up, which needn't be the record's mean.
+        coefficients[:, 0] -= damping @ states[-steps // 3 :].mean(axis=0)
         return replace(tendency, coefficients=coefficients)
 
     def refined(

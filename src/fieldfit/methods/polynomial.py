@@ -200,12 +200,18 @@ class _Family:
         return False
 
     def score(self, vetted: bool = True, **choices: Any) -> float:
-        """Enter the candidate with these choices, once. A linear one is the last resort."""
+        """Enter the candidate with these choices, once."""
         settings = self.settings(**choices)
         if settings not in self.scores:
-            candidate = self.candidate(settings, vetted and settings.degree > 1)
-            self.scores[settings] = self.contest.score(candidate)
+            self.scores[settings] = self.contest.score(self.candidate(settings, vetted))
         return self.scores[settings]
+
+    def score_linear(self, derivatives: list[str], **choices: Any) -> float:
+        """Enter linear candidates. That of the first derivative is the last resort: not vetted."""
+        return min(
+            self.score(derivative != derivatives[0], degree=1, derivative=derivative, **choices)
+            for derivative in derivatives
+        )
 
     def is_solved(self) -> bool:
         """Whether sparse equations explain the data down to the noise, and hold up."""
@@ -246,7 +252,7 @@ def _search(families: list[_Family], rough: bool) -> None:
         return
 
     # Noise in the sensors and noise in the forcing both make a record rough. Runs tell which.
-    derivatives = [given.derivative] if given.derivative else [WEAK, DIFFERENCES][: 1 + rough]
+    derivatives = [given.derivative] if given.derivative else [DIFFERENCES, WEAK][not rough :]
     if rough and rival < math.inf:
         probes = itertools.product(families[2::3] or families[-1:], derivatives)
         if not any(family.shows_promise(derivative) for family, derivative in probes):
@@ -260,11 +266,11 @@ def _search(families: list[_Family], rough: bool) -> None:
     promising = any(map(family.shows_promise, derivatives))
     family.favours_nonlinear = promising and rival == math.inf
     refining = given.refine is not False and (promising or not rough)
-    for derivative in derivatives:
-        if is_growing(samples):
-            family.score(degree=1, derivative=derivative)
-        if rough or not refining:
-            family.score(degree=1, derivative=derivative, conserve=True)
+    if is_growing(samples):
+        for derivative in derivatives:
+            family.score_linear([derivative])
+    if rough or not refining:
+        family.score_linear(derivatives, conserve=True)
     if len(families) == 1 and given.sparse is None and not given.conserve:
         family.score(sparse=True)
     ridges = (_SAFE_RIDGE, 1e-5) if given.refine else _RIDGES if promising else _RIDGES[:3]
@@ -280,14 +286,14 @@ def _best_size(families: list[_Family], derivatives: list[str]) -> _Family:
     """The smallest family whose first candidates do about best. It grows while that helps."""
     lowest: list[float] = []
     for family in families:
-        for derivative in derivatives:
-            family.score(degree=1, derivative=derivative, conserve=True)
-            for ridge in _RIDGES[2::2] if family.shows_promise(derivative) else ():
+        family.score_linear(derivatives, conserve=True)
+        for derivative in filter(family.shows_promise, derivatives):
+            for ridge in _RIDGES[2::2]:
                 family.score(ridge=ridge, derivative=derivative, conserve=True)
         lowest.append(min(family.scores.values()))
-        if len(lowest) > (4 if min(lowest) < 0.1 else 7) and min(lowest[-2:]) > 0.97 * min(
-            lowest[:-2]
-        ):
+        # A chaotic field can show no skill at all until it has most of its modes.
+        patience = 4 if min(lowest) < 0.1 else 7
+        if len(lowest) > patience and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
             break
     return next(f for f, low in zip(families, lowest, strict=False) if low <= 1.03 * min(lowest))
 
@@ -295,10 +301,15 @@ def _best_size(families: list[_Family], derivatives: list[str]) -> _Family:
 def _refine(family: _Family) -> None:
     """Refine a linear fit, a conserving one that is safely damped, and the best so far."""
     scores, degree = family.scores, family.given.degree
-    derivative = min(scores, key=scores.__getitem__).derivative if scores else WEAK
-    safe = {"ridge": _SAFE_RIDGE, "derivative": derivative, "conserve": True, "refine": True}
-    if family.score(degree=1, **safe) > 0.9:
-        family.score(degree=1, derivative=derivative, conserve=True)
+    derivative = min(scores, key=scores.__getitem__, default=family.settings()).derivative
+    safe: dict[str, Any] = {
+        "ridge": _SAFE_RIDGE,
+        "derivative": derivative,
+        "conserve": True,
+        "refine": True,
+    }
+    if family.score(False, degree=1, **safe) > 0.9:
+        family.score_linear([str(derivative)], conserve=True)
     if degree == 1:
         return
     # Refinement seldom saves a fit that can blow up, so such a fit needs a clear lead.

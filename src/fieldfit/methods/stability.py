@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fieldfit.errors import DataError, DivergenceError
+from fieldfit.methods.differences import rough_states
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import Dynamics
 from fieldfit.methods.samples import Samples
@@ -32,33 +33,35 @@ def is_growing(samples: Samples) -> bool:
 def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
     """Raise `DataError` if runs from the end of the data, with or without noise, leave its range.
 
-    The training inputs drive the runs, over and over.
+    The training inputs drive the runs, over and over. If the data grow, short runs suffice.
     """
-    for members in (0, _MEMBERS):
-        _long_run(dynamics, samples, members)
+    steps = len(samples) // 10 + 1 if is_growing(samples) else min(10 * len(samples), _LONGEST)
+    _long_run(dynamics, samples, steps, 0)
+    _long_run(dynamics, samples, steps // 4 + 1, _MEMBERS)
 
 
 def check_attractor(flow: Flow, samples: Samples) -> None:
-    """Raise `DataError` unless long runs vary about as much as the end of the data does.
+    """Raise `DataError` unless long runs stay bounded, and vary about as much as the data do.
 
-    Growth or decay that the data show is allowed. Runs from all over the record must also stay in
-    range under stronger noise than the flow's own.
+    Runs from all over the record must also withstand stronger noise than the flow's own. Data
+    that grow or fade as they end set no limit to the amplitude on that side.
     """
+    steps = int(np.clip(10 * len(samples), _LONGEST // 4, _LONGEST))
+    quiet = _long_run(flow, samples, steps, 0)[0]
     noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
-    _long_run(noisier, samples, _MEMBERS // 2, starts=6)
-    run = _long_run(flow, samples, 0)[0]
+    _long_run(noisier, samples, steps // 4, _MEMBERS // 2, starts=6)
     if is_growing(samples) or samples.input_count:
         return
     last = samples.states[samples.stretches[-1]]
     length = len(last) // 4 + 1
     earlier, recent = _size(last[-3 * length : -length]), _size(last[-length:])
-    reached = _size(run[-length:])
+    reached = _size(quiet[-length:])
+    if rough_states(samples.leading(flow.size)).any():
+        # Where noise keeps the data moving, it is right that a run without it comes to rest.
+        reached = max(reached, _size(_long_run(flow, samples, steps // 4, _MEMBERS)[0, -length:]))
     if reached > _AMPLITUDE * max(recent, _size(samples.states)):
         raise DataError("a long run grew beyond the data's amplitude")
-    if recent < 0.9 * earlier or reached > recent / _AMPLITUDE:
-        return
-    # Where noise keeps the data moving, it is right that a run without it comes to rest.
-    if _size(_long_run(flow, samples, _MEMBERS)[0, -length:]) < recent / _AMPLITUDE:
+    if recent > 0.9 * earlier and reached < recent / _AMPLITUDE:
         raise DataError("a long run lost the data's amplitude")
 
 
@@ -67,11 +70,11 @@ def _size(states: Array) -> float:
     return float(np.sqrt(states.var(axis=0).sum(axis=-1).mean())) if len(states) else 0.0
 
 
-def _long_run(dynamics: Dynamics, samples: Samples, members: int, starts: int = 1) -> Array:
+def _long_run(
+    dynamics: Dynamics, samples: Samples, steps: int, members: int, starts: int = 1
+) -> Array:
     """States (starts, steps, members, size) of runs that stay in range, from the end first."""
-    growing = is_growing(samples)
-    steps = max(1, len(samples) // 10) if growing else min(10 * len(samples), _LONGEST)
-    steps, kind = (steps // 4 + 1, "noisy") if members else (steps, "long")
+    kind = "noisy" if members else "long"
     rows = samples.rows(dynamics.window - 1)
     at = rows[np.linspace(len(rows) - 1, 0, starts).astype(np.intp)]
     ahead = np.arange(1, steps + 1)
@@ -82,6 +85,6 @@ def _long_run(dynamics: Dynamics, samples: Samples, members: int, starts: int = 
         states = dynamics.run(state, inputs, phase, members, np.random.default_rng(0))
     except DivergenceError as error:
         raise DataError(f"a {kind} run diverged after {error.step} steps") from None
-    if not growing and np.abs(states).max() > _FARTHEST * np.abs(samples.states).max():
+    if np.abs(states).max() > _FARTHEST * np.abs(samples.states).max() and not is_growing(samples):
         raise DataError(f"a {kind} run left the data's range")
     return states

@@ -54,7 +54,7 @@ def find_trap(constant: Array, linear: Array, quadratic: Array) -> Trap | None:
 
     def tethered(centre: Array, softness: float) -> float:
         # The largest eigenvalue is convex in the centre but has corners, which `softness` rounds.
-        return growth(centre, softness) + softness**2 * centre @ centre
+        return growth(centre, softness) + softness**2 * float(centre @ centre)
 
     centre = np.zeros(size)
     for softness in (1e-1, 1e-2, 1e-3, 1e-4):
