@@ -19,6 +19,8 @@ _STEPS_A_FOLD = 3000
 _LONGEST_HORIZON = 2000
 # No part counts as worse than this many times the mean's error: one wild run isn't everything.
 _WORST = 2.0
+# In a geometric mean, errors below this share of the mean's count about alike.
+_SMALL = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,8 @@ class HeldOut:
             parts.append(position * _PARTS + np.searchsorted(edges, times))
         numbers, self._part = np.unique(np.concatenate(parts), return_inverse=True)
         # A sustained oscillation often begins with a transient that no model can foresee.
-        weights = 1.0 + numbers // _PARTS * (sustained and not samples.run.any())
+        self._settles = sustained and not samples.run.any()
+        weights = 1.0 + numbers // _PARTS * self._settles
         self._weights = weights / weights.sum()
         self._lead = np.concatenate([np.nonzero(fold.valid)[1] for fold in self.folds])
 
@@ -161,11 +164,19 @@ class HeldOut:
         return _WORST**2 * np.maximum(usual, usual.mean())
 
     def _scored(self, errors: Array, diverged: int = 0) -> Score:
-        unit = np.sqrt(_means(self._part, self._climatology_errors)) @ self._weights
+        usual = np.sqrt(_means(self._part, self._climatology_errors))
+        unit = usual @ self._weights
         by_part = np.sqrt(np.minimum(_means(self._part, errors), self._ceiling)) / unit
         bounded = np.minimum(errors, 100 * self._ceiling[self._part])
         by_lead = np.sqrt(_means(self._lead, bounded) / self._climatology_errors.mean())
-        return Score(float(by_part @ self._weights), by_part, by_lead, self._weights, diverged)
+        value = self._average(by_part) / self._average(usual / unit)
+        return Score(value, by_part, by_lead, self._weights, diverged)
+
+    def _average(self, by_part: Array) -> float:
+        """Geometric after a transient, whose large errors would otherwise decide alone."""
+        if self._settles:
+            return float(_SMALL * np.expm1(np.log1p(by_part / _SMALL) @ self._weights))
+        return float(by_part @ self._weights)
 
 
 def _means(group: Array, values: Array) -> Array:

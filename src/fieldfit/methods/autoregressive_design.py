@@ -103,7 +103,7 @@ class Design:
             return Moments.of(self.terms, self.vectors(rows), self.samples.states[rows])
 
         def factorise() -> Array:
-            return np.linalg.qr(np.concatenate([part(rows).root for rows in chunks]), mode="r")
+            return np.concatenate([part(rows).root for rows in chunks])
 
         gram = np.sum([part(rows).gram for rows in chunks], axis=0)
         return Moments(gram, len(rows), len(self.terms), factorise)
