@@ -17,7 +17,7 @@ DT, POLE = 0.25, 0.8
 VOLTERRA = ff.Volterra(2, size=2, poles=POLE, ridge=0)
 METHODS = [
     VOLTERRA,
-    ff.Volterra(2, size=2, poles=POLE, ridge=0, offset=True, feedthrough=True),
+    ff.Volterra(2, size=2, poles=POLE, ridge=0, offset=True, feedthrough=True, diagonal=True),
     ff.Linear(lag=1),
     ff.Autoregressive(False, 2, 0, 2),
     ff.Polynomial(degree=2, ridge=0, sparse=False, derivative="finite-difference", refine=False),
@@ -141,4 +141,4 @@ def test_the_controller_holds_the_rod_at_its_set_points():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "rod_mpc.py"))
     wanted, reached, coolant = example["main"]()
     assert np.abs(wanted - reached).reshape(4, 60)[:, -15:].max() < 0.01
-    assert -1 - 1e-9 <= coolant.min() and coolant.max() <= 2 + 1e-9
+    assert coolant.min() >= -1 - 1e-9 and coolant.max() <= 2 + 1e-9

@@ -121,6 +121,35 @@ def test_cross_terms_and_feedthrough():
     np.testing.assert_allclose(cross, np.outer(pulse, pulse) / 2, atol=1e-4)
 
 
+def test_a_squared_input_lies_on_the_diagonal():
+    u = np.random.default_rng(0).uniform(1, 4, 800)
+    model = ff.fit(table(u=u, y=lagged(u**2)), ff.Volterra(), inputs="u")
+    found, pulse = kernels(model, 20), lagged(np.eye(20)[0]) / DT
+    assert model.method.diagonal
+    np.testing.assert_allclose(found["h1"], 0, atol=2e-3)
+    np.testing.assert_allclose(found["h2"], np.diag(pulse) / DT, atol=2e-3)
+    # (u - mean)² has the filter's gain, 1 / 3, whatever the units.
+    method = ff.Volterra(2, size=1, poles=0.8, ridge=0, diagonal=True)
+    terms = ff.fit(table(u=u, y=lagged(u**2)), method, inputs="u").coefficients.sel(state="y")
+    assert terms.sel(term=f"L1((u-{u.mean():.6g})^2)").item() == pytest.approx(1 / 3)
+
+
+def test_a_long_record_with_given_filters_needs_no_contest():
+    runs = [wiener(11_000, seed, 0.02, offset) for seed, offset in enumerate([0, 3])]
+    runs = [run.assign(y=run["y"] + run["u"]) for run in runs]
+    model = ff.fit(runs, ff.Volterra(2, size=1, poles=0.8), inputs="u")
+    assert model.choice is None and model.method.offset and model.method.feedthrough
+    assert rms(errors(model, runs[1])) < 0.025
+
+
+def test_an_input_that_never_moved_has_no_effect():
+    data = wiener(noise=0.02)
+    data["valve"] = 0 * data["u"] + 7
+    model = ff.fit(data, ff.Volterra(2, size=2, poles=0.8, ridge=0), inputs=["u", "valve"])
+    found = kernels(model, 10, {"valve": 7})["h1"]
+    np.testing.assert_allclose(found.sel(input="valve"), 0, atol=1e-9)
+
+
 def test_each_run_gets_its_offset():
     runs = [wiener(300, seed, 0.02, offset) for seed, offset in enumerate([0, 2, -1, 3, 1])]
     model = ff.fit(runs, ff.Volterra(), inputs="u")

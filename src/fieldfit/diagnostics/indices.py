@@ -54,7 +54,7 @@ def error_indices(
     for dim in space:
         numeric = dim in truth.coords and truth[dim].dtype.kind in "iuf" and truth.sizes[dim] > 1
         widths = _widths(truth[dim].values) if numeric else np.ones(truth.sizes[dim])
-        area = area * xr.DataArray(widths, dims=dim)
+        area = area * xr.DataArray(widths, dims=[dim])
     time = xr.DataArray(ticks * clock.step, dims="time")
     duration, size = time.copy(data=_widths(time.values)), abs(error)
     return xr.Dataset(

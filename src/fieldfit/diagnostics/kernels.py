@@ -68,7 +68,8 @@ def kernels(
     for degree, states in enumerate(
         [series(vector), first @ slopes.T * unit, h2 * unit * unit[:, None]]
     ):
-        dims, coords = [], {}
+        dims: list[str] = []
+        coords: dict[str, object] = {}
         for suffix in [[], [""], ["1", "2"]][degree]:
             dims += [f"input{suffix}", f"tau{suffix}"]
             lags = timed(model, dims[-1], np.arange(steps) * encoding.clock.step)

@@ -95,7 +95,9 @@ def between_sensors(result: Labelled, /, **points: ArrayLike) -> Labelled:
             {n: between_sensors(v, **points) for n, v in fields.items()}
         )
 
-    wanted = {name: np.ravel(values).astype(float) for name, values in points.items()}
+    wanted: dict[str, np.ndarray] = {
+        name: np.ravel(values).astype(float) for name, values in points.items()
+    }
     grid = np.stack(np.meshgrid(*wanted.values(), indexing="ij"), axis=-1)
     positions = np.column_stack([coordinate.values.ravel() for coordinate in sensors])
     array = result.transpose(..., *dims)
@@ -106,7 +108,7 @@ def between_sensors(result: Labelled, /, **points: ArrayLike) -> Labelled:
         return interpolate(positions[working], part[:, working], grid.reshape(-1, len(points)))
 
     found = spline(values.real) + (1j * spline(values.imag) if np.iscomplexobj(values) else 0)
-    others = array.isel(dict.fromkeys(dims, 0), drop=True)
+    others: xr.DataArray = array.isel(dict.fromkeys(dims, 0), drop=True)
     coords = {name: (name, at, result[name].attrs) for name, at in wanted.items()}
     return xr.DataArray(
         found.reshape(*others.shape, *grid.shape[:-1]),

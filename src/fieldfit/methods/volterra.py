@@ -112,7 +112,7 @@ class Volterra:
             isinstance(v, kind) and least <= (abs if kind is Complex else float)(v) <= most  # type: ignore[arg-type]
             for v in values
         ):
-            wanted = {
+            wanted: dict[type, str] = {
                 Integral: f"whole numbers from {least} to {most}",
                 Real: "finite numbers of at least 0",
                 Complex: "inside the unit circle, such as exp(-step / time constant)",

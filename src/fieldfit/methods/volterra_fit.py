@@ -24,7 +24,7 @@ from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.filters import FilterBank
 from fieldfit.numerics.moments import Moments
 from fieldfit.numerics.solve import solve
-from fieldfit.numerics.terms import Terms, monomials, term_values
+from fieldfit.numerics.terms import Term, Terms, monomials, term_values
 
 # Transients and offsets keep this share of their amplitude, which pins the constant term.
 _KEPT = 1e-3
@@ -72,11 +72,14 @@ def _terms(
     filters = np.arange(sizes[0] * powers * count)
     depth = [0] * direct + (filters // (powers * count)).tolist()
     power = [1] * direct + (filters // count % powers + 1).tolist()
-    terms, orders = [()], [0]  # type: tuple[list[Term], list[int]]
+    terms: list[Term] = [()]
+    orders = [0]
     for order, size in enumerate(sizes, 1):
         plain = [v for v in range(len(depth)) if depth[v] < size and power[v] == 1]
         raised = [v for v in range(len(depth)) if depth[v] < size and power[v] > 1]
-        found = [(v,) for v in range(len(depth)) if depth[v] >= size and power[v] == order]
+        found: list[Term] = [
+            (v,) for v in range(len(depth)) if depth[v] >= size and power[v] == order
+        ]
         for part in monomials(raised, order // 2):
             left = order - sum(power[v] for v in part)
             found += [tuple(sorted(part + rest)) for rest in monomials(plain, left, max(left, 0))]
@@ -333,11 +336,15 @@ def tolerance_of(errors: Array) -> float:
 
 
 def _red_noise(errors: list[Array]) -> tuple[Noise, Array]:
-    """The kicks and the lag-one correlations of stretches of `errors` (rows, states)."""
+    """The kicks and the one-step correlations that mimic stretches of `errors` (rows, states)."""
     covariance = _mean_square(np.concatenate(errors))
-    changes = np.concatenate([np.diff(part, axis=0) for part in errors])
-    jumps = np.sum(changes**2, axis=0) / max(len(changes), 1)
-    redness = np.clip(1 - jumps / (2 * np.diag(covariance) + 1e-300), 0, _REDDEST)
+    redness = np.full(len(covariance), _REDDEST)
+    # Smooth errors are correlated over one step, yet may turn within ten: look until they fade.
+    for lag in (1, 4, 16, 64):
+        changes = np.concatenate([part[lag:] - part[:-lag] for part in errors])
+        jumps = np.einsum("ij,ij->j", changes, changes) / max(len(changes), 1)
+        kept = np.clip(1 - jumps / (2 * np.diag(covariance) + 1e-300), 0.1 * (lag > 1), 1)
+        redness = np.where(redness**lag > 0.4, np.minimum(redness, kept ** (1 / lag)), redness)
     gain = np.sqrt(1 - redness**2)
     return Noise((covariance * np.outer(gain, gain))[None]), redness
 

@@ -18,7 +18,7 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.filters import FilterBank, repeated, state_count
 
 _RIDGES = (1e-11, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
-_MOST_FILTERS = 10
+_MOST_FILTERS, _MOST_DELAYS = 10, 12
 _FEW_TERMS, _MOST_TERMS = 80, 900
 # The multiplications that one candidate's moments may take.
 _EFFORT = 1e10
@@ -101,13 +101,13 @@ class Search:
         while len(best.sizes) < (given.order or supported):
             order, before = len(best.sizes), self._score(best)
             hopeless = before > _HOPELESS.get(order, 2.0) * rivals or before < _EXACT
-            if hopeless and not given.order:
+            if not given.order and (hopeless or not self._affordable(_smallest_above(best))):
                 break
             raised = self._raised(best)
             if given.order or self._score(raised) < (1 - _GAIN) * before:
                 best = raised
             # An odd nonlinearity has no even terms, so the second order may gain nothing.
-            elif order == 1 and supported > 2:
+            elif order == 1 and supported > 2 and self._affordable(_smallest_above(raised)):
                 raised = self._raised(raised)
                 best = self._better(best, [raised])
             slight = self._score(best) > (1 - _ORDER_GAIN) * before
@@ -155,7 +155,7 @@ class Search:
             linear = trial._replace(sizes=trial.sizes[:1]).structure
             return float(np.sqrt(Regression(brief, linear).left((1e-8,)).sum()))
 
-        for name in ("feedthrough", "offset")[: 1 + (len(parts) > 1)]:
+        for name in ("offset", "feedthrough")[len(parts) == 1 :]:
             switched = trial._replace(**{name: True})  # type: ignore[arg-type]
             if getattr(self.given, name) is None and left(switched) < (1 - _ORDER_GAIN) * left(
                 trial
@@ -182,7 +182,7 @@ class Search:
 
         trial = self._better(laguerre(trial), map(laguerre, self._toggled(trial, ["offset"])))
         trial = self._better(trial, self._toggled(trial, ["feedthrough"]))
-        if given.delay is None and self.experiment.changes:
+        if given.delay is None and self.experiment.changes and len(trial.delay) <= _MOST_DELAYS:
             trial = self._better(trial, [trial._replace(delay=search.delays(trial.structure))])
         if given.basis in ("laguerre", "kautz"):
             return self._refined(laguerre(trial))
@@ -192,7 +192,7 @@ class Search:
             grown = trial._replace(poles=poles, sizes=(most if given.size else state_count(poles),))
             best = self._better(best or grown, [grown])
             misses = 0 if best is grown else misses + 1
-            if misses == 2 or self._score(best) < _EXACT:
+            if misses == 2 or self._score(best) < _EXACT or not self._affordable(grown):
                 break
         return best or trial
 
@@ -230,8 +230,9 @@ class Search:
 
     def _polished(self, trial: _Trial) -> _Trial:
         """Change one setting at a time while that helps."""
-        trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough", "initial")))
         trial = self._ridged(trial, [len(trial.sizes) - 1])
+        if self._score(trial) > _EXACT:
+            trial = self._better(trial, self._toggled(trial, ("offset", "feedthrough", "initial")))
         while not self.given.size and self._score(trial) > _EXACT:
             for larger in self._larger(trial):
                 if self._better(trial, [larger], 2 * _GAIN) is larger:
@@ -364,6 +365,10 @@ class Search:
         if not self.given.order and order >= max(self.experiment.orders):
             remark = "The inputs have too few levels to determine a higher order." * (order < 3)
         return Candidate(settings, classes[min(order, 3) - 1], fit, remark)
+
+
+def _smallest_above(trial: _Trial) -> _Trial:
+    return trial._replace(sizes=(*trial.sizes, 1))
 
 
 def _each(setting: Any, count: int) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ WINDOW, RECENT = 200, 32
 # A starting state may lie this many standard deviations beyond those of the training data.
 _REACH = 4.0
 _ITERATIONS, _TELLING_STATES, _TELLING_ROWS = 8, 12, 64
-_BACKCAST_ROWS = 500
+_BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
 BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
 
 
@@ -54,6 +54,7 @@ def segments(samples: Samples) -> list[Segment]:
 def inputs_before(initial: str, rest: Array, inputs: Array, steps: int) -> Array:
     """The first guess at the inputs in the `steps` before `inputs` (samples, inputs)."""
     if initial == "unknown":
+        steps = min(steps, _BACKCAST_STEPS)
         return np.column_stack([backcast(column, steps) for column in inputs[:_BACKCAST_ROWS].T])
     return (rest if initial == "rest" else inputs[0])[None]
 

@@ -52,17 +52,22 @@ def repeated(poles: Sequence[complex], size: int) -> tuple[complex, ...]:
 @light_kernel(lambda a, b, drive, out: out.size * (b.size + 4))
 def _filter(a: Array, b: Array, drive: Array, out: Array) -> None:
     """`out` (starts, 1 + steps, filters, inputs) begins with the states before the first step."""
-    starts, steps, inputs = drive.shape
+    (starts, steps, inputs), size = drive.shape, b.size
     for start in range(starts):
-        for step in range(steps):
-            for i in range(b.size):
-                for channel in range(inputs):
-                    total = b[i] * drive[start, step, channel]
+        for channel in range(inputs):
+            states, signal = out[start, :, :, channel], drive[start, :, channel]
+            for step in range(np.uint64(steps)):
+                # Two rows at a time share their loads and hide each other's latency.
+                for row in range(0, size, 2):
+                    i, k = np.uint64(row), np.uint64(min(row + 1, size - 1))
+                    first, second = b[i] * signal[step], b[k] * signal[step]
                     # A section depends only on itself and on those before it.
-                    for j in range(min(i + 2, b.size)):
-                        total += a[i, j] * out[start, step, j, channel]
+                    for j in range(np.uint64(min(row + 3, size))):
+                        first += a[i, j] * states[step, j]
+                        second += a[k, j] * states[step, j]
                     # Denormal numbers, which a dying response would reach, are very slow.
-                    out[start, step + 1, i, channel] = 0.0 if abs(total) < 1e-100 else total
+                    states[step + np.uint64(1), i] = 0.0 if abs(first) < 1e-100 else first
+                    states[step + np.uint64(1), k] = 0.0 if abs(second) < 1e-100 else second
 
 
 def backcast(series: Array, steps: int) -> Array:
