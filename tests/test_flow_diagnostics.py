@@ -182,3 +182,15 @@ def test_refusals_name_a_method_that_works(lorenz, henon):
         dg.energy_budget(henon)
     with pytest.raises(ff.DataError, match="it has none"):
         dg.fixed_points(lorenz, inputs={"u": 1.0})
+
+
+def test_a_volterra_series_of_runs_that_begin_in_motion():
+    inputs = ff.systems.steps(1300, 0, 1, rng=0)
+    output = np.convolve(inputs, 0.9 ** np.arange(200))[:1300]
+    output += 0.01 * np.random.default_rng(0).normal(size=1300)
+    data = xr.Dataset({"y": ("time", output), "u": ("time", inputs)})
+    runs = [data.isel(time=slice(100, 700)), data.isel(time=slice(700, None))]
+    model = ff.fit(runs, ff.Volterra(order=1, size=2, poles=0.9), inputs="u")
+    assert dg.stability(model).verdict == "bounded"
+    spread = dg.long_run_statistics(model)["std"].sel(state="y")
+    np.testing.assert_allclose(spread, output[100:].std(), rtol=0.03)

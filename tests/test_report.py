@@ -16,6 +16,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import fieldfit as ff
+from fieldfit.reporting.evidence import _longest_spell
 from fieldfit.reporting.text import explanation
 from fieldfit.reporting.trial import Trial
 
@@ -74,6 +75,7 @@ def test_a_validated_map_gives_one_offline_page(sea, sea_skill, tmp_path):
     assert {"RMSE (degC)", "lead (months)"} <= set(parsed.pictures["Skill by lead"])
     assert "sst anomaly (degC)" in parsed.pictures["A held-out forecast of sst"]
     assert {"Where the errors in sst lie", "Patterns and their periods"} <= set(parsed.pictures)
+    assert "Jan" in parsed.pictures["Skill by start month"]
     assert dict(matplotlib.rcParams) == style
     assert page._repr_html_().startswith("<iframe") and len(repr(page)) < 80
 
@@ -203,7 +205,7 @@ def test_the_explanation_gives_a_known_period_and_e_folding_time():
 def test_the_explanation_gives_lorenzs_fixed_points():
     text = explanation(ff.fit(ff.systems.lorenz63(), ff.Polynomial()))
     assert re.search(r"unstable .* -8.485 +-8.485 +27\n", text)
-    assert re.search(r"unstable +11.83 .* 0 +0 +0\n", text)
+    assert re.search(r"unstable +11.83 .* 0 +0 +0$", text, re.MULTILINE)
 
 
 def test_a_huge_model_is_explained_briefly():
@@ -214,3 +216,35 @@ def test_a_huge_model_is_explained_briefly():
 def test_explaining_needs_no_matplotlib():
     code = "import sys, fieldfit.reporting.text; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_verdict_gives_the_longest_spell():
+    ahead = np.array([True, False, True, True, True, False])
+    assert _longest_spell(ahead, np.arange(1, 7)) == (3, 5)
+    assert _longest_spell(ahead & False, np.arange(1, 7)) is None
+
+
+def test_skill_is_drawn_by_start_month(sea_skill, ax):
+    ff.plots.skill_by_month(sea_skill, ax, "rmse")
+    may = sea_skill.by_month["rmse"].sel(forecaster="model", series="sst", month=5)
+    np.testing.assert_array_equal(ax.collections[0].get_array()[4], may)
+    assert ax.get_yticklabels()[4].get_text() == "May"
+
+
+def test_a_name_that_a_diagnostic_needs_costs_only_that_part():
+    model = ff.fit(series(period=red_noise(300), x=red_noise(300, seed=1)), ff.Linear(False, 1))
+    parsed = Parsed(ff.report(model))
+    for text in (parsed.text, explanation(model)):
+        assert "Patterns: The result needs the name 'period'" in text and "Stable." in text
+    assert "The leading terms" in parsed.pictures
+
+
+def test_responses_are_per_unit_of_the_input():
+    volts = ff.systems.steps(400, 0, 1, rng=0)
+    data = series(heat=scipy.signal.lfilter([0, 1], [1, -0.7], volts), volts=volts)
+    data = data.assign_coords(time=("time", np.arange(400) / 2, {"units": "s"}))
+    data["heat"].attrs["units"], data["volts"].attrs["units"] = "K", "V"
+    model = ff.fit(data, ff.Volterra(order=1, size=2, poles=0.7), inputs="volts")
+    pictures = Parsed(ff.report(model)).pictures
+    assert "heat (K/V)" in pictures["Step responses"]
+    assert "h1 (K/V/s)" in pictures["Volterra kernels"]

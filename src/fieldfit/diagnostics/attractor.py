@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.diagnostics.common import (
+    FIT_POLYNOMIAL,
     check_count,
     delays,
     held_inputs,
@@ -24,7 +25,6 @@ from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 
-_FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 _GUESSES = 300
 _NEWTON_STEPS = 60
 _RUNS = 16
@@ -51,9 +51,9 @@ def fixed_points(model: Model, *, inputs: Mapping[str, float] | None = None) -> 
     nearest training state, over the data's r.m.s. anomaly; and the eigenvalues' `growth_rate` and
     `angular_frequency` (point, eigenvalue), per unit of time, the least damped first.
     """
-    dynamics, encoding = with_feedback(model, _FIT_POLYNOMIAL), model.encoding
+    dynamics, encoding = with_feedback(model), model.encoding
     if getattr(dynamics, "harmonics", 0):
-        raise refusal(model, "changes with the season, so no state is steady", _FIT_POLYNOMIAL)
+        raise refusal(model, "changes with the season, so no state is steady", FIT_POLYNOMIAL)
     size, memory, held = dynamics.size, delays(dynamics), held_inputs(model, inputs)
     is_map = isinstance(dynamics, DelayMap)
     right = dynamics.image if isinstance(dynamics, DelayMap) else dynamics.tendency
@@ -125,7 +125,7 @@ def lyapunov_spectrum(
     Along `number`: each `exponent` per unit of time, the greatest first, and its `standard_error`
     from the scatter of the runs. Also the Kaplan-Yorke `dimension`, and each run's `duration`.
     """
-    dynamics, samples = with_feedback(model, _FIT_POLYNOMIAL), model.samples
+    dynamics, samples = with_feedback(model), model.samples
     width, held = dynamics.size * delays(dynamics), held_inputs(model, inputs)
     at = spread_rows(model, samples, _RUNS)
     state = remembered(dynamics, samples, at)

@@ -5,8 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fieldfit.diagnostics.common import names_and_scales, refusal, samples_of, with_feedback
+from fieldfit.diagnostics.common import (
+    FIT_POLYNOMIAL,
+    names_and_scales,
+    refusal,
+    samples_of,
+    with_feedback,
+)
 from fieldfit.diagnostics.stepper import Stepper, is_linear
+from fieldfit.equations import printed_frame
 from fieldfit.errors import DataError
 from fieldfit.methods.delay_map import DelayMap, map_variables
 from fieldfit.methods.samples import Samples
@@ -15,7 +22,6 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.terms import Terms, blocks, monomials, term_values
 
-_FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 _STANDARD_ERRORS = 3
 _PARTS = ["constant", "linear", "quadratic", "higher", "inputs", "noise"]
 
@@ -79,7 +85,7 @@ def energy_budget(model: Model, *, data: Any = None) -> xr.Dataset:
     unit = scales[:, None] ** 2 / model.encoding.clock.step
     work = unit * centred.coefficients * moments / len(vectors)
     part = np.array([4 if max(t, default=0) >= size else min(len(t), 3) for t in centred.terms])
-    kicks = np.diag(with_feedback(model, _FIT_POLYNOMIAL).noise.covariance.mean(axis=0))
+    kicks = np.diag(with_feedback(model).noise.covariance.mean(axis=0))
     if is_linear(model.dynamics):
         # A kick at the end of a step is what is left of the noise that entered during it.
         kicks = np.diag(Stepper(model).white_noise())
@@ -130,7 +136,7 @@ def compare_terms(
     tolerance and the difference three standard errors; then it is "missing", "spurious",
     "wrong sign", "too strong" or "too weak".
     """
-    _tendency(model)
+    _tendency(model)  # refuses a map
     names, size = names_and_scales(model, inputs=True)[0], model.dynamics.size
     own, vectors = _printed_terms(model, samples_of(model, data))
     terms = tuple(dict.fromkeys(monomials(len(names), 2) + own))
@@ -168,17 +174,17 @@ def compare_terms(
 
 
 def _tendency(model: Model) -> Expansion:
-    equation = with_feedback(model, _FIT_POLYNOMIAL).equation()
+    equation = with_feedback(model).equation()
     if equation.left != "tendency":
         if hasattr(model.dynamics, "has_tendency"):
             Stepper(model).rates()  # refuses, and names settings that give a real B
-        raise refusal(model, "is a map, with no differential equations", _FIT_POLYNOMIAL)
+        raise refusal(model, "is a map, with no differential equations", FIT_POLYNOMIAL)
     return equation.right
 
 
 def _printed_terms(model: Model, samples: Samples) -> tuple[Terms, Array]:
     """The terms of `model.coefficients`, and their variables (rows, variables) in its units."""
-    dynamics, encoding = with_feedback(model, _FIT_POLYNOMIAL), model.encoding
+    dynamics = with_feedback(model)
     equation, size = dynamics.equation(), dynamics.size
     if isinstance(dynamics, DelayMap) and equation.left == "value":
         rows = samples.rows(dynamics.window)
@@ -186,14 +192,7 @@ def _printed_terms(model: Model, samples: Samples) -> tuple[Terms, Array]:
         vectors = map_variables(samples.leading(size), rows, *lags)
     else:
         vectors = np.hstack([samples.states[:, :size], samples.inputs])
-    units, zero = names_and_scales(model, inputs=True)[1], encoding.zero
-    origin, scales = equation.right.origin.copy(), np.ones(vectors.shape[1])
-    for position, (kind, number, _) in enumerate(equation.symbols):
-        if kind == "state":
-            origin[position], scales[position] = zero[number], units[number]
-        elif kind == "input":
-            origin[position] = zero[encoding.basis.size + number]
-            scales[position] = units[size + number]
+    origin, scales = printed_frame(equation, model.encoding)
     terms = equation.right.about(origin).terms
     if len(terms) < model.coefficients.sizes["term"]:
         terms = ((), *terms)

@@ -9,14 +9,25 @@ import numpy as np
 from fieldfit.errors import DataError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
+from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
+from fieldfit.selection import select
+from fieldfit.targets import Target
+
+FIT_LINEAR = "Fit ff.Linear() for this diagnostic"
+FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 
 
 def samples_of(model: Model, data: Any) -> Samples:
     """The states of `data`, or those that the model kept from its training."""
     return model.samples if data is None else model.encoding.samples(model.encoding.record(data))
+
+
+def refit(method: Method, samples: Samples) -> Dynamics:
+    """What a method whose settings are all given makes of other samples."""
+    return select(method, samples, Target(np.eye(samples.size), samples.states), None, "")[1]
 
 
 def names_and_scales(model: Model, inputs: bool = False) -> tuple[list[str], Array]:
@@ -34,12 +45,19 @@ def timed(model: Model, dims: Any, values: Any, form: str = "{}") -> tuple[Any, 
     return dims, values, {"units": form.format(unit)} if unit else {}
 
 
+def time_in_words(model: Model, length: float) -> str:
+    """A length of the data's time, to three digits and with its unit."""
+    clock, rounded = model.encoding.clock, float(f"{length:.3g}")
+    unit = clock.unit or ("steps" if clock.step == 1 else "time units")
+    return f"{rounded:g} {unit.removesuffix('s') if rounded == 1 and len(unit) > 3 else unit}"
+
+
 def refusal(model: Model, cause: str, remedy: str) -> DataError:
     """The error for a model that a diagnostic doesn't apply to."""
     return DataError(f"This {type(model.method).__name__} model {cause}. {remedy}.")
 
 
-def with_feedback(model: Model, remedy: str) -> Flow | DelayMap:
+def with_feedback(model: Model, remedy: str = FIT_POLYNOMIAL) -> Flow | DelayMap:
     """The dynamics, which must be equations in the model's own states."""
     if not isinstance(model.dynamics, Flow | DelayMap):
         raise refusal(model, "has no equations in its own past states", remedy)
@@ -100,7 +118,12 @@ def phases_after(model: Model, phase: Array, steps: int) -> Array:
     return (np.asarray(phase)[..., None] + ahead) % 1
 
 
+def history_needed(model: Model, samples: Samples) -> int:
+    """How many samples in a row a run starts from. Inputs take longer to show their effect."""
+    return max(model.dynamics.window, samples.warmup if samples.input_count else 1)
+
+
 def spread_rows(model: Model, samples: Samples, count: int) -> Array:
     """`count` samples, spread evenly over the record, that the model can start from."""
-    rows = samples.rows(model.dynamics.window - 1)
+    rows = samples.rows(history_needed(model, samples) - 1)
     return rows[np.linspace(0, len(rows) - 1, count).astype(int)]

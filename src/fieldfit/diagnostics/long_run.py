@@ -11,12 +11,14 @@ from fieldfit.diagnostics.common import (
     phases_after,
     samples_of,
     spread_rows,
+    time_in_words,
     timed,
 )
 from fieldfit.diagnostics.stepper import Stepper, is_linear
 from fieldfit.errors import DivergenceError
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.stability import is_growing
+from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model, Seed
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import check_size
@@ -43,23 +45,31 @@ class Stability(NamedTuple):
 def stability(model: Model) -> Stability:
     """Whether free runs decay, stay bounded, grow as the data do, or diverge.
 
-    A linear model is judged by its eigenvalues. Any other is judged by runs from four training
-    states, with and without noise, under the training inputs: evidence, but no proof.
+    A linear model is judged by its eigenvalues, and a Volterra series by its form. Any other is
+    judged by runs from four training states, with and without noise, under the training inputs:
+    evidence, but no proof.
     """
-    samples, clock = model.samples, model.encoding.clock
-    growing = is_growing(samples)
-    if is_linear(model.dynamics):
-        rate = Stepper(model).leading_rate() / model.dynamics.stride
-        if rate == -np.inf:
-            return Stability("decays", "it has no memory, and returns to the mean at once")
-        if abs(rate) * model.training.count < 0.05:
-            change = f"changes by {abs(np.expm1(rate * model.training.count)):.1%} over the record"
-            return Stability("bounded", f"its leading mode is nearly neutral, and {change}")
-        time = f"an e-folding time of {clock.step / abs(rate):.3g} {clock.unit}".strip()
-        if rate < 0:
-            return Stability("decays", f"every mode is damped, the slowest with {time}")
-        return Stability("grows" if growing else "diverges", f"a mode grows with {time}")
+    if isinstance(model.dynamics, VolterraSeries):
+        return Stability("bounded", "nothing feeds back, and its filters decay")
+    return _by_eigenvalues(model) if is_linear(model.dynamics) else _by_runs(model)
 
+
+def _by_eigenvalues(model: Model) -> Stability:
+    rate = Stepper(model).leading_rate() / model.dynamics.stride
+    if rate == -np.inf:
+        return Stability("decays", "it has no memory, and returns to the mean at once")
+    if abs(rate) * model.training.count < 0.05:
+        change = f"changes by {abs(np.expm1(rate * model.training.count)):.1%} over the record"
+        return Stability("bounded", f"its leading mode is nearly neutral, and {change}")
+    time = f"an e-folding time of {time_in_words(model, model.encoding.clock.step / abs(rate))}"
+    if rate < 0:
+        return Stability("decays", f"every mode is damped, the slowest with {time}")
+    growing = is_growing(model.samples)
+    return Stability("grows" if growing else "diverges", f"a mode grows with {time}")
+
+
+def _by_runs(model: Model) -> Stability:
+    samples, growing = model.samples, is_growing(model.samples)
     at = spread_rows(model, samples, _STARTS)
     steps = min(10 * model.training.count, _LONGEST)
     if growing:
@@ -73,7 +83,7 @@ def stability(model: Model) -> Stability:
             return Stability("diverges", f"a run {kind} noise blew up after {error.step:,} steps")
         reach.append(np.abs(paths[-1]).max() / np.abs(states).max())
     runs = f"in runs of {steps:,} steps" + " under the training inputs" * (samples.input_count > 0)
-    extreme = f"{runs} it reaches {max(reach):.3g} times the data's largest anomaly"
+    extreme = f"{runs} it reaches {max(reach):#.3g} times the data's largest anomaly"
     if growing and reach[0] > 1:
         return Stability("grows", extreme)
     if max(reach) > _FARTHEST:
@@ -94,8 +104,8 @@ def long_run_statistics(
     model
         Any model.
     data
-        The record to compare with; by default the end of the training data. The runs start where
-        it does, and its inputs drive them, over and over.
+        The record to compare with; by default the end of the training data. The runs start near
+        its beginning, and its inputs drive them, over and over.
     steps
         The length of the runs; by default 20,000, or the record's if that is longer or growing.
     rng
@@ -113,12 +123,10 @@ def long_run_statistics(
     check_count("steps", steps)
     check_size(model.encoding, 1, steps, 1)
     sources = [[samples.states[part, :size][::stride] for part in samples.stretches]]
-    at = spread_rows(model, samples, 1)
+    at, count = spread_rows(model, samples, 1), max(2, steps // stride)
     for members in (0, 1):
         try:
-            sources.append(
-                list(free_run(model, samples, at, max(2, steps // stride), members, rng))
-            )
+            sources.append(list(free_run(model, samples, at, count, members, rng)))
         except DivergenceError as error:
             message = f"The {_SOURCES[members + 1]} diverged after {error.step:,} steps"
             raise DivergenceError(f"{message}. Ask for fewer `steps`.", error.step) from None
@@ -158,13 +166,11 @@ def free_run(
 ) -> Array:
     """States (starts, steps, size) after the samples `at`, under the samples' inputs repeated."""
     dynamics = model.dynamics
-    inputs = samples.inputs[(at[:, None] + np.arange(1, steps + 1)) % len(samples)]
+    ahead = at[:, None] + dynamics.stride * np.arange(1, steps + 1)
+    inputs = samples.inputs[ahead % len(samples)]
     drive = inputs, phases_after(model, samples.phase[at], steps)
     state = dynamics.start(samples, at)
     return dynamics.run(state, *drive, members, np.random.default_rng(rng))[:, :, 0]
-
-
-_free_run = free_run
 
 
 def _moments(values: Array) -> Array:

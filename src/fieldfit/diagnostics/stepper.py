@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import scipy
 
 from fieldfit.diagnostics.common import (
+    FIT_LINEAR,
     check_count,
     delays,
+    refit,
     refusal,
     remembered,
     whole_steps,
@@ -19,14 +20,13 @@ from fieldfit.diagnostics.common import (
 from fieldfit.errors import DataError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
-from fieldfit.methods.interface import Candidate, Dynamics
+from fieldfit.methods.interface import Dynamics
 from fieldfit.methods.linear import Linear
 from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import season_of
 
-_FIT_LINEAR = "Fit ff.Linear() for this diagnostic"
 _USUAL_LEADS = 24
 
 
@@ -40,17 +40,19 @@ def is_linear(dynamics: Dynamics) -> bool:
     return all(sum(variable < first_harmonic for variable in term) <= 1 for term in used)
 
 
-def linear_fit(model: Model, samples: Samples, size: int, lag: int) -> Dynamics | None:
-    """What `Linear` gives on `samples` with these settings, if that has a real B."""
-    found: list[Candidate] = []
-    contest: Any = SimpleNamespace(enter=found.append)
-    constant = getattr(model.method, "constant", samples.input_count > 0)
+def linear_rates(model: Model, samples: Samples, size: int, lag: int) -> Array | None:
+    """B (size, size) per step, as `Linear` finds it with these settings; None if none is real."""
     try:
-        Linear(samples.modes_setting(size), lag, constant).offer(samples, contest)
-        dynamics = found[0].fit(None)
+        equation = refit(_linear(model, size, lag), samples).equation()
     except DataError:
         return None
-    return dynamics if dynamics.equation().left == "tendency" else None
+    right = equation.right
+    return right.jacobian(right.origin)[:, :size] if equation.left == "tendency" else None
+
+
+def _linear(model: Model, size: int, lag: int) -> Linear:
+    constant = getattr(model.method, "constant", model.samples.input_count > 0)
+    return Linear(model.samples.modes_setting(size), lag, constant)
 
 
 class Stepper:
@@ -69,9 +71,9 @@ class Stepper:
     """
 
     def __init__(self, model: Model, start: int = 1) -> None:
-        self.model, self.dynamics = model, with_feedback(model, _FIT_LINEAR)
+        self.model, self.dynamics = model, with_feedback(model, FIT_LINEAR)
         if not is_linear(self.dynamics):
-            raise refusal(model, "is nonlinear", f"{_FIT_LINEAR}, or see `fixed_points`")
+            raise refusal(model, "is nonlinear", f"{FIT_LINEAR}, or see `fixed_points`")
         self.size = self.dynamics.size
         self.width = self.size * delays(self.dynamics)
         self.duration = self.dynamics.stride * model.encoding.clock.step
@@ -79,10 +81,8 @@ class Stepper:
         parts = 12 if season.annual or season.period is None else int(np.ceil(self.period))
         check_count("start", start, parts)
         # The first time of the data's own lattice that lies in the month or step asked for.
-        wanted, known = (
-            (start - 1) / (12 if season.annual else self.period),
-            model.samples.phase[-1],
-        )
+        wanted = (start - 1) / (12 if season.annual else self.period)
+        known = model.samples.phase[-1]
         self.phase = known + np.ceil((wanted - known) * self.period - 1e-6) / self.period
         self.cycle = round(self.period) if getattr(self.dynamics, "harmonics", 0) else 1
         seasonal = self.cycle > 1 or len(self.dynamics.noise.covariance) > 1
@@ -146,7 +146,7 @@ class Stepper:
     def require_memory(self) -> None:
         """Refuse a model that forgets its state at once."""
         if not self.matrix(0)[: self.size].any():
-            raise refusal(self.model, "has no memory: its G is zero", _FIT_LINEAR)
+            raise refusal(self.model, "has no memory: its G is zero", FIT_LINEAR)
 
     def rates(self, step: int = 0, inputs: bool = False) -> Array:
         """B, or [B, D], per step of the data, during step number `step`."""
@@ -164,7 +164,7 @@ class Stepper:
             raise refusal(self.model, cause, _settings_with_real_rates(self.model))
         jacobian = self.jacobian(step)
         if count and (jacobian.shape[1] < size + 2 * count or jacobian[:, size + count :].any()):
-            raise refusal(self.model, "takes its inputs at other delays than 1", _FIT_LINEAR)
+            raise refusal(self.model, "takes its inputs at other delays than 1", FIT_LINEAR)
         whole = np.eye(size + count)
         whole[:size] = jacobian[:, : size + count]
         return np.real(scipy.linalg.logm(whole))[:size]
@@ -186,10 +186,8 @@ def _settings_with_real_rates(model: Model) -> str:
     fewer_modes = [(fewer, lag) for fewer in range(size - 1, 0, -1)[:40] if samples.reduced]
     working = []
     for tries in (other_lags, fewer_modes):
-        found = next((pair for pair in tries if linear_fit(model, samples, *pair)), None)
-        if found:
-            constant = getattr(model.method, "constant", samples.input_count > 0)
-            working.append(f"ff.{Linear(samples.modes_setting(found[0]), found[1], constant)}")
+        real = (pair for pair in tries if linear_rates(model, samples, *pair) is not None)
+        working += [f"ff.{_linear(model, *pair)}" for pair in itertools.islice(real, 1)]
     if not working:
         return "No nearby lag has one either: use `propagator`, or data with a shorter step"
     part = "these data" if model.training.count == len(samples) else "the end of these data"

@@ -7,7 +7,7 @@ import scipy
 import xarray as xr
 
 from fieldfit.diagnostics.common import names_and_scales, samples_of, timed, whole_steps
-from fieldfit.diagnostics.stepper import Stepper, linear_fit
+from fieldfit.diagnostics.stepper import Stepper, linear_rates
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 
@@ -54,13 +54,8 @@ def tau_test(model: Model, lags: Any = None, *, data: Any = None) -> xr.Dataset:
     rows = []
     for lag in lags:
         actual, forecast = samples.states[at + lag, :size], forecasts[:, lag // stride - 1]
-        refit = linear_fit(model, samples, size, int(lag))
-        norm = np.nan
-        if refit is not None:
-            right = refit.equation().right
-            norm = (
-                np.linalg.norm(right.jacobian(right.origin)[:, :size]) / model.encoding.clock.step
-            )
+        rates = linear_rates(model, samples, size, int(lag))
+        norm = np.nan if rates is None else np.linalg.norm(rates) / model.encoding.clock.step
         errors = actual - forecast
         missed = np.sum((errors.T @ white) ** 2) / variance.sum()
         correlations = (np.sum(initial * later, axis=0) / variance for later in (actual, forecast))

@@ -25,6 +25,12 @@ def shown_variables(model: Model, target: str | None = None) -> list[Variable]:
     return sorted(varying, key=lambda v: (v.name != target, v.cells == 1))
 
 
+def units_of(model: Model, name: str) -> str:
+    """The units of a variable or an input; none for anything else, such as a mode."""
+    variables = *model.encoding.layout.variables, *model.encoding.input_layout.variables
+    return next((v.attrs.get("units", "") for v in variables if v.name == name), "")
+
+
 def grid(model: Model, variable: Variable) -> xr.DataArray:
     """A field with a variable's shape, coordinates and units."""
     return model.encoding.layout.label(model.encoding.basis.weights)[variable.name]

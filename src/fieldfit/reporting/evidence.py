@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fieldfit.diagnostics.common import time_in_words
 from fieldfit.errors import DataError, DivergenceError
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.choices import shown_variables
 from fieldfit.reporting.examples import MOST_FIELDS, examples
-from fieldfit.reporting.labels import span
 from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.text import rounded
 from fieldfit.reporting.trial import Trial
@@ -22,12 +22,16 @@ from fieldfit.validation.skill import Skill
 
 # Without intervals, a smaller gain than this over a reference forecast is not called skill.
 _LEAST_GAIN = 0.02
+# With fewer forecasts than this, each month's scores are mostly noise.
+_FEWEST_FOR_MONTHS = 60
 _REFERENCES = ["persistence", "climatology"]
 _SELECTED = "The same held-out runs chose the model, so this is a little optimistic."
 _REFITTED = (
     "The equations were fitted again without the last third of the samples. The mean, modes, "
     "settings and spread come from the whole record, so this is a little optimistic."
 )
+# The first and the last of some leads in a row, if there are any.
+Spell = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def evidence(model: Model, data: Any, skill: Skill | None) -> Evidence:
         found = _validated(model, skill)
         if data is not None:
             trial = Trial.after(skill.models[-1], data)
-            note = f"The model that made them was fitted up to {trial.model.training.last}."
+            note = f"The model that made them was fitted to {_seen(trial.model)}."
     elif choice is not None:
         errors = np.stack([choice.error, choice.persistence, choice.climatology])
         found = _estimated(model, errors, choice.target, _SELECTED)
@@ -67,24 +71,31 @@ def evidence(model: Model, data: Any, skill: Skill | None) -> Evidence:
     return replace(found, pictures=(found.pictures[0], *drawn, *found.pictures[1:]))
 
 
-def _verdict(model: Model, target: str, ahead: Array, lead: Array) -> str:
-    """`ahead` (references, leads) says where the model is clearly the better."""
-    unit, names = model.encoding.clock.unit, list(model.encoding.layout.columns)
-    unit = unit or ("steps" if model.encoding.clock.step == 1 else "time units")
-    reaches = []
-    for row in ahead:
-        first = int(row.argmax())
-        last = first + int(np.append(row[first:], False).argmin()) - 1
-        since = "at" if first == last else f"from {span(lead[first], '')} to" if first else "up to"
-        end = " (the longest tested)" * (last == len(lead) - 1)
-        reaches.append(f"{since} {span(lead[last], unit)} ahead{end}" if row.any() else "")
-    claims = zip(_REFERENCES, reaches, strict=True)
-    if reaches[0] == reaches[1]:
-        claims = zip([(" and " if reaches[0] else " or ").join(_REFERENCES)], reaches, strict=False)
-    said = (
-        f"beats {name} {reach}" if reach else f"doesn't clearly beat {name}"
-        for name, reach in claims
-    )
+def _seen(model: Model) -> str:
+    return f"the first {model.training.count:,} samples (up to {model.training.last})"
+
+
+def _longest_spell(ahead: Array, lead: Array) -> Spell:
+    edges = np.flatnonzero(np.diff(ahead, prepend=False, append=False)).reshape(-1, 2)
+    spells = [(lead[begin], lead[end - 1]) for begin, end in edges]
+    return spells[np.diff(edges).argmax()] if spells else None
+
+
+def _verdict(model: Model, target: str, spells: list[Spell], lead: Array) -> str:
+    """The sentence, given the spell in which the model beats each of the references."""
+
+    def claim(name: str, spell: Spell) -> str:
+        if spell is None:
+            return f"doesn't clearly beat {name}"
+        first, last = spell
+        since = "up to" if first == lead[0] else f"from {float(f'{first:.3g}'):g} to"
+        reach = f"{'at' if first == last else since} {time_in_words(model, last)} ahead"
+        return f"beats {name} {reach}" + " (the longest tested)" * int(last == lead[-1])
+
+    said = list(map(claim, _REFERENCES, spells))
+    if spells[0] == spells[1]:
+        said = [claim((" and " if spells[0] else " or ").join(_REFERENCES), spells[0])]
+    names = list(model.encoding.layout.columns)
     subject = names[0] if target == "all variables" and len(names) == 1 else target
     given = " and given the inputs" * bool(model.samples.input_count)
     return f"On held-out data{given}, the forecast of {subject} {', and '.join(said)}."
@@ -94,18 +105,23 @@ def _estimated(model: Model, errors: Array, target: str, basis: str) -> Evidence
     horizon = errors.shape[1]
     lead = lead_coordinate(model.encoding.clock, np.arange(1, horizon + 1))
     coords = {"forecaster": ["model", *_REFERENCES], "lead": lead}
+    errors = errors / (np.sqrt(np.mean(errors[2] ** 2)) or 1.0)
     figure, (ax,) = panels(1, 1, 2.9)
-    plots.curves(xr.DataArray(errors, coords, list(coords), "RMSE over climatology's"), ax)
+    plots.curves(xr.DataArray(errors, coords, list(coords), "relative RMSE"), ax)
     _error_scale(ax, errors)
-    caption = f"The error of {target}. Persistence forecasts no change, and climatology no anomaly."
-    verdict = _verdict(model, target, errors[0] < (1 - _LEAST_GAIN) * errors[1:], lead.values)
+    caption = (
+        f"The error of {target}, as a share of climatology's over all leads. Persistence forecasts "
+        "no change, and climatology no anomaly."
+    )
+    spells = [_longest_spell(errors[0] < (1 - _LEAST_GAIN) * e, lead.values) for e in errors[1:]]
+    verdict = _verdict(model, target, spells, lead.values)
     basis += f" Any gain above {_LEAST_GAIN:.0%} counts here; only a validation tests it for noise."
     return Evidence(verdict, basis, target, horizon, (Picture("Skill by lead", caption, figure),))
 
 
 def _validated(model: Model, skill: Skill) -> Evidence:
-    trained = ", ".join(each.training.last for each in skill.models)
-    basis = f"From {skill.starts} forecasts of samples that had no part in a fit up to {trained}."
+    seen = " or ".join(map(_seen, skill.models))
+    basis = f"From {skill.starts} forecasts of what followed a fit to {seen}."
     if skill.models[-1].method != model.method:
         basis += f" On that shorter record the model was {rounded(skill.models[-1].method)}."
     figure, axes = panels(1, 3, 3.1)
@@ -121,13 +137,23 @@ def _validated(model: Model, skill: Skill) -> Evidence:
         "change, climatology no anomaly, and linear is a plain linear inverse model. An ensemble "
         "of the right width holds 90% of the data."
     )
-    gain = skill.intervals["gain"].sel(forecaster=_REFERENCES, bound="low").isel(series=0)
-    lead = gain["lead"].values
-    verdict = _verdict(model, skill.target, gain.values > 0, lead)
-    pictures = Picture("Skill by lead", caption, figure), *_error_maps(model, skill)
-    return Evidence(
-        verdict, basis, skill.target, round(lead[-1] / model.encoding.clock.step), pictures
-    )
+    lead = skill.scores["lead"].values
+    verdict = _verdict(model, skill.target, list(map(skill.beats, _REFERENCES)), lead)
+    by_lead = Picture("Skill by lead", caption, figure)
+    pictures = by_lead, *_by_month(model, skill), *_error_maps(model, skill)
+    horizon = round(lead[-1] / model.encoding.clock.step)
+    return Evidence(verdict, basis, skill.target, horizon, pictures)
+
+
+def _by_month(model: Model, skill: Skill) -> Iterator[Picture]:
+    months = 0 if skill.by_month is None else skill.by_month.sizes["month"]
+    if model.encoding.season.annual and months > 1 and skill.starts >= _FEWEST_FOR_MONTHS:
+        figure, axes = panels(1, 2, 2.9)
+        for ax, score in zip(axes, ("correlation", "rmse"), strict=True):
+            plots.skill_by_month(skill, ax, score)
+        count = round(skill.starts / months)
+        caption = f"Scores of {skill.target}. A row has only about {count} forecasts, so is noisy."
+        yield Picture("Skill by start month", caption, figure)
 
 
 def _error_scale(ax: Any, errors: Array) -> None:
@@ -152,6 +178,6 @@ def _error_maps(model: Model, skill: Skill) -> Iterator[Picture]:
         plots.field(gain, axes[1])
         axes[0].set_title("The model's error")
         axes[1].set_title("The share of climatology's error that it removes")
-        lead = span(rmse["lead"].item(), model.encoding.clock.unit)
+        lead = time_in_words(model, rmse["lead"].item())
         caption = f"Over all the held-out forecasts at a lead of {lead}.{where}"
         yield Picture(f"Where the errors in {variable.name} lie", caption, figure)

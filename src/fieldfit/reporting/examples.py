@@ -4,10 +4,11 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data.layout import Variable
+from fieldfit.diagnostics.common import time_in_words
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
 from fieldfit.reporting.choices import grid, shown_variables, telling_cell
-from fieldfit.reporting.labels import plain, span
+from fieldfit.reporting.labels import plain
 from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.trial import Forecasts
 
@@ -30,20 +31,14 @@ def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Pictu
     every = np.arange(forecasts.starts[0], rows[-1, -1] + 1)
     for ax, variable in zip(axes, variables, strict=True):
         cell = telling_cell(model, variable)
-        column, name = (
-            slice(cell.column, cell.column + 1),
-            variable.name + " anomaly" * model.encoding.season.removed,
-        )
+        column = slice(cell.column, cell.column + 1)
+        name = variable.name + " anomaly" * model.encoding.season.removed
         values = forecasts.predicted(states, rows[..., None], column, seed=0)[..., 0]
         coords = {"valid_time": forecasts.times(rows, ("init", "lead"))}
         predicted = xr.DataArray(values, coords, ("init", "lead", "member"), name, variable.attrs)
-        observed = forecasts.observed(every, column)[:, 0]
-        plots.forecast(
-            predicted,
-            ax,
-            xr.DataArray(observed, {"time": forecasts.times(every)}, "time"),
-            key=ax is axes[0],
-        )
+        came = forecasts.observed(every, column)[:, 0]
+        observed = xr.DataArray(came, {"time": forecasts.times(every)}, "time")
+        plots.forecast(predicted, ax, observed, key=ax is axes[0])
         ax.set_title(plain(cell.place and f"At {cell.place}"))
         ax.label_outer()
     if model.samples.input_count:
@@ -54,9 +49,9 @@ def _series(forecasts: Forecasts, variables: list[Variable], note: str) -> Pictu
 
 
 def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
-    encoding, rows = forecasts.trial.model.encoding, forecasts.rows
-    layout, removed = encoding.layout, encoding.season.removed
-    like = grid(forecasts.trial.model, variable).rename(variable.name + " anomaly" * removed)
+    model, rows = forecasts.trial.model, forecasts.rows
+    layout, removed = model.encoding.layout, model.encoding.season.removed
+    like = grid(model, variable).rename(variable.name + " anomaly" * removed)
     if like.ndim == 1 and maps.horizontal(like) is None:
         rows, states = rows.ravel(), states.reshape(rows.size, -1)
         like = like.expand_dims(time=rows.size).assign_coords(time=forecasts.times(rows))
@@ -65,8 +60,8 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
         lead = (rows.shape[1] - 1) // 3
         start = int(np.linalg.norm(forecasts.trial.samples.states[rows[:, lead]], axis=1).argmax())
         rows, states = rows[start, lead, None], states[start, lead, None]
-        steps, clock = rows[0] - forecasts.starts[start], encoding.clock
-        ahead = f", {span(steps * clock.step, clock.unit)} ahead"
+        steps = rows[0] - forecasts.starts[start]
+        ahead = f", {time_in_words(model, steps * model.encoding.clock.step)} ahead"
         caption = f"Step {steps}, without noise, of the forecast above"
         caption += " that then met the largest anomaly." if len(forecasts.starts) > 1 else "."
     columns = layout.columns[variable.name]
@@ -77,18 +72,12 @@ def _fields(forecasts: Forecasts, states: Array, variable: Variable) -> Picture:
     signed = removed or min(-low, high) > 0.3 * max(-low, high)
 
     figure, axes = map_panels(both[0], 3, sharex=True, sharey=True)
-    for number in (0, 1):
-        plots.field(
-            both[number],
-            axes[number],
-            signed=signed,
-            limits=maps.scale(both, signed),
-            colorbar=number > 0,
-        )
+    limits = maps.scale(both, signed)
+    plots.field(both[0], axes[0], signed=signed, limits=limits, colorbar=False)
+    plots.field(both[1], axes[1], signed=signed, limits=limits)
     plots.field(both[0].copy(data=both.values[1] - both.values[0]).rename("error"), axes[2])
-    for ax, title in zip(
-        axes, ("Data", plain(f"Forecast{ahead}"), "Forecast minus data"), strict=True
-    ):
+    titles = "Data", plain(f"Forecast{ahead}"), "Forecast minus data"
+    for ax, title in zip(axes, titles, strict=True):
         ax.set_title(title)
         ax.label_outer()
     return Picture(f"A held-out forecast of {variable.name}", caption + where, figure)

@@ -30,12 +30,6 @@ def label(array: xr.DataArray) -> str:
     return name if units in ("", "1") else f"{name} ({plain(units, 24)})"
 
 
-def span(length: float, unit: str) -> str:
-    """A length of time in words."""
-    unit = unit.removesuffix("s") if length == 1 and len(unit) > 3 else unit
-    return f"{float(f'{length:.3g}'):g} {unit}".strip()
-
-
 def positions(coordinate: xr.DataArray) -> tuple[Array, str]:
     """Where a coordinate's values go on an axis, and the axis's label."""
     if calendar_of(coordinate.values):
@@ -69,6 +63,12 @@ def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], **options:
     texts = ax.legend(handles, ["name"] * len(handles), frameon=False, **options).get_texts()
     for text, name in zip(texts, names, strict=True):
         text.set_text(plain(name, 40))
+
+
+def peak(values: xr.DataArray) -> dict[Any, int]:
+    """The index, by dimension, of the greatest value."""
+    index = np.unravel_index(np.nan_to_num(values.values).argmax(), values.shape)
+    return dict(zip(values.dims, map(int, index), strict=True))
 
 
 def place(field: xr.DataArray, index: dict[Any, int]) -> str:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from fieldfit.data.region import latitude_name, longitude_name
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
-from fieldfit.reporting.labels import COLOURS, GREY, along, label, place, plain
+from fieldfit.reporting.labels import COLOURS, GREY, along, label, peak, place, plain
 
 _LAND = "#c9ccd1"
 _TIMES = ("time", "tau")
@@ -88,14 +88,7 @@ def plane(values: xr.DataArray, stacked: int = 0) -> tuple[xr.DataArray, str]:
     ranked = sorted(first.dims, key=lambda dim: (dim in geographic, first.sizes[dim] > 1))
     if len(ranked) <= 2:
         return values, ""
-    strength = (first**2).sum(ranked[-2:])
-    level = dict(
-        zip(
-            strength.dims,
-            map(int, np.unravel_index(strength.values.argmax(), strength.shape)),
-            strict=True,
-        )
-    )
+    level = peak((first**2).sum(ranked[-2:]))
     return values.isel(level), f" At {place(first, level)}."
 
 

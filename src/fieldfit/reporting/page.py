@@ -2,7 +2,8 @@
 
 import html
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -11,13 +12,22 @@ import jinja2
 from fieldfit import __version__, progress
 from fieldfit.data.write import PathLike, atomic, check_target
 from fieldfit.model import Model
+from fieldfit.reporting import responses, structure
 from fieldfit.reporting.evidence import evidence
 from fieldfit.reporting.picture import Picture, styled
-from fieldfit.reporting.responses import responses
-from fieldfit.reporting.structure import structure
 from fieldfit.reporting.text import Findings, rounded
 from fieldfit.summary import facts
 from fieldfit.validation.skill import Skill
+
+_PICTURES = {
+    "Patterns and their periods": structure.patterns,
+    "Modes": structure.modes,
+    "The leading terms": structure.terms,
+    "The attractor": structure.attractor,
+    "Long runs against the data": structure.statistics,
+    "Step responses": responses.steps,
+    "Volterra kernels": responses.kernels,
+}
 
 
 class Page(str):
@@ -85,7 +95,7 @@ def write_page(
                 for topic, words in described
                 if topic != "Skill"
             ],
-            pictures=[*opening, *found.pictures, *structure(findings), *responses(findings)],
+            pictures=[*opening, *found.pictures, *_pictures(findings)],
             findings=findings,
             version=__version__,
         )
@@ -93,3 +103,9 @@ def write_page(
         with atomic(path) as draft:
             draft.write_text(page, encoding="utf-8")
     return Page(page)
+
+
+def _pictures(findings: Findings) -> Iterator[Picture]:
+    for title, draw in _PICTURES.items():
+        if drawn := findings.attempt(title, partial(draw, findings)):
+            yield Picture(title, *drawn)

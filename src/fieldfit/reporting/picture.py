@@ -16,6 +16,8 @@ from fieldfit.reporting.labels import GREY, INK
 from fieldfit.reporting.maps import proportions
 
 WIDTH = 9.6  # inches
+# A caption and its figure; None for a picture that doesn't apply to the model.
+Drawn = tuple[str, Figure] | None
 _STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],

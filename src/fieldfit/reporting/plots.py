@@ -1,16 +1,28 @@
 """The report's figures. Each function draws labelled data on a Matplotlib axis."""
 
+import calendar
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from fieldfit.errors import DataError
+from fieldfit.reporting.choices import units_of
 from fieldfit.reporting.labels import COLOURS, GREY, INK, along, label, legend, plain, positions
 from fieldfit.reporting.maps import field
 from fieldfit.validation.skill import Skill
 
-__all__ = ["attractor", "bars", "curves", "field", "forecast", "skill", "spectrum"]
+__all__ = [
+    "attractor",
+    "bars",
+    "curves",
+    "field",
+    "forecast",
+    "skill",
+    "skill_by_month",
+    "spectrum",
+]
 
 _STYLES: dict[str, dict[str, Any]] = {
     "data": {"color": INK},
@@ -53,14 +65,34 @@ def bars(values: xr.DataArray, ax: Axes) -> None:
 def skill(result: Skill, ax: Axes, score: str = "rmse", *, key: bool = True) -> None:
     """One of a validation's scores by lead, with the model's 90% interval shaded."""
     values = result.scores[score].isel(series=0).dropna("forecaster", how="all")
-    units = {v.name: v.attrs.get("units", "") for v in result.models[-1].encoding.layout.variables}
-    unit = units.get(result.target, *(units.values() if len(units) == 1 else [""]))
-    values.attrs = {"units": unit} if score in ("rmse", "crps") else {}
-    curves(values.rename(_SCORES.get(score, score)), ax, key=key)
+    curves(_named(values, result), ax, key=key)
     low, high = result.intervals[score].isel(series=0, forecaster=0).transpose("bound", ...)
     ax.fill_between(
         values["lead"].values, low.values, high.values, color=COLOURS[0], alpha=0.18, linewidth=0
     )
+
+
+def skill_by_month(result: Skill, ax: Axes, score: str = "correlation") -> None:
+    """One of the model's scores, by lead and by the month in which the forecasts start."""
+    if result.by_month is None:
+        raise DataError("The validated data have no dates, so no months. Use `plots.skill`.")
+    values = result.by_month[score].isel(series=0, forecaster=0).reindex(month=range(1, 13))
+    lead, values = along(ax.xaxis, values["lead"]), _named(values, result)
+    style: Any = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1} if score == "correlation" else {}
+    drawn = ax.pcolormesh(lead, values["month"], values.T, rasterized=True, **style)
+    ax.set_yticks(values["month"], calendar.month_abbr[1:])
+    ax.set(ylabel="start", ylim=(12.5, 0.5))
+    ax.grid(False)
+    ax.figure.colorbar(drawn, ax=ax, label=label(values), pad=0.02).outline.set_visible(False)
+
+
+def _named(values: xr.DataArray, result: Skill) -> xr.DataArray:
+    """A score under its usual name, in the target's units if it has any."""
+    model, score = result.models[-1], str(values.name)
+    names = list(model.encoding.layout.columns)
+    units = units_of(model, names[0] if len(names) == 1 else result.target)
+    attrs = {"units": units} if score in ("rmse", "crps") else {}
+    return values.rename(_SCORES.get(score, score)).drop_attrs(deep=False).assign_attrs(attrs)
 
 
 def forecast(
@@ -97,15 +129,8 @@ def forecast(
     ax.set_ylabel(label(predicted))
     ax.margins(x=0.01)
     if key:
-        legend(
-            ax,
-            list(drawn.values()),
-            drawn,
-            ncols=3,
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            borderaxespad=0,
-        )
+        above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+        legend(ax, list(drawn.values()), drawn, ncols=3, **above)
 
 
 def spectrum(power: xr.DataArray, ax: Axes, *, key: bool = True) -> None:

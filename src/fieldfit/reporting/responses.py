@@ -1,18 +1,14 @@
 """Pictures of how a model answers its inputs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fieldfit import control, diagnostics
-from fieldfit.errors import DataError
 from fieldfit.methods.volterra_series import VolterraSeries
-from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots
-from fieldfit.reporting.choices import shown_variables, telling_cell
-from fieldfit.reporting.labels import place, plain
-from fieldfit.reporting.picture import Picture, panels
+from fieldfit.reporting.choices import shown_variables, telling_cell, units_of
+from fieldfit.reporting.labels import peak, place, plain
+from fieldfit.reporting.picture import Drawn, panels
 from fieldfit.reporting.text import Findings
 
 _SHOWN, _MOST_STEPS, _MOST_VALUES = 3, 2000, 2**22
@@ -23,43 +19,34 @@ _MEANINGS = {
 }
 
 
-def responses(findings: Findings) -> Iterator[Picture]:
-    """Those that apply to the model."""
+def steps(findings: Findings) -> Drawn:
+    """The first variables' answers to a step of each of the first inputs."""
     model = findings.model
-    if model.samples.input_count and findings.is_stable:
-        yield from _steps(model)
-    if isinstance(model.dynamics, VolterraSeries):
-        yield _kernels(model)
-
-
-def _steps(model: Model) -> Iterator[Picture]:
+    if not model.samples.input_count or not findings.is_stable:
+        return None
     room = _MOST_VALUES // (model.encoding.layout.cells * model.samples.input_count)
-    try:
-        found = control.step_response(model, max(10, min(model.training.count, _MOST_STEPS, room)))
-    except DataError:
-        return  # A nonlinear model may have no steady state to step from.
+    found = control.step_response(model, max(10, min(model.training.count, _MOST_STEPS, room)))
     variables, count = shown_variables(model)[:_SHOWN], min(_SHOWN, found.sizes["input"])
     figure, axes = panels(len(variables), count, 2.6 if len(variables) == 1 else 1.9)
     for position, ax in enumerate(axes):
         variable = variables[position // count]
         response = found[variable.name][position % count]
-        peaks = abs(response).max("time").fillna(0)
-        cell = dict(
-            zip(
-                peaks.dims,
-                map(int, np.unravel_index(peaks.values.argmax(), peaks.shape)),
-                strict=True,
-            )
-        )
+        cell = peak(abs(response).max("time"))
         series, where = response.isel(cell), place(response, cell)
         series = series[: _settled(series.values - series.values[-1])]
-        plots.curves(series.drop_attrs(deep=False).assign_attrs(variable.attrs), ax)
-        ax.set_title(plain(f"From {series['input'].item()}" + f", at {where}" * bool(where)))
+        source = series["input"].item()
+        series.attrs = _per(units_of(model, variable.name), units_of(model, source))
+        plots.curves(series, ax)
+        ax.set_title(plain(f"From {source}" + f", at {where}" * bool(where)))
     caption = "The change after a small step of each input from its mean, per unit of that input."
-    yield Picture("Step responses", caption, figure)
+    return caption, figure
 
 
-def _kernels(model: Model) -> Picture:
+def kernels(findings: Findings) -> Drawn:
+    """A Volterra model's kernels, from its first input to its first variable."""
+    model = findings.model
+    if not isinstance(model.dynamics, VolterraSeries):
+        return None
     encoding, variable = model.encoding, shown_variables(model)[0]
     names, cell = encoding.input_layout.labels(), telling_cell(model, variable)
     means = -encoding.zero[-len(names) :] / encoding.input_basis.weights
@@ -78,12 +65,19 @@ def _kernels(model: Model) -> Picture:
         shown["h2"] = found["h2"].isel(cell.index_by_dim)
     figure, axes = panels(1, len(shown), 2.9)
     for ax, (name, kernel) in zip(axes, shown.items(), strict=True):
-        plots.field(kernel.drop_attrs(deep=False), ax, signed=name != "h0")
+        divisors = [units_of(model, names[0]), encoding.clock.unit] * int(name[1])
+        kernel.attrs = _per(units_of(model, variable.name), *divisors)
+        plots.field(kernel, ax, signed=name != "h0")
         at_cell = cell.place and not set(variable.dims) <= set(kernel.dims)
         ax.set_title(plain(f"{name} at {cell.place}" if at_cell else name))
     meanings = "; ".join(f"{name} {_MEANINGS[name]}" for name in shown)
     caption = f"From {names[0]} to {variable.name}, about the inputs' means: {meanings}."
-    return Picture("Volterra kernels", caption, figure)
+    return caption, figure
+
+
+def _per(units: str, *divisors: str) -> dict[str, str]:
+    """The attributes of a quotient, which has units only if all its parts do."""
+    return {"units": "/".join([units, *divisors])} if units and all(divisors) else {}
 
 
 def _settled(transient: Array) -> int:

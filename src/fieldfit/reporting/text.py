@@ -2,8 +2,10 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,16 +13,16 @@ import xarray as xr
 
 from fieldfit import diagnostics
 from fieldfit.diagnostics.stepper import is_linear
-from fieldfit.errors import DivergenceError
+from fieldfit.errors import DataError, DivergenceError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
-from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
 
 _MOST_EQUATIONS, _LONGEST_EQUATION, _MOST_ROWS, _MOST_COLUMNS = 12, 400, 6, 6
 # Newton's method from hundreds of starts is quick up to this many coefficients.
 _MOST_SEARCHED = 10_000
 _STABLE = ("decays", "bounded")
+Result = TypeVar("Result")
 
 
 def explanation(model: Model) -> str:
@@ -28,6 +30,8 @@ def explanation(model: Model) -> str:
     findings = Findings(model)
     parts = {"Stability": findings.stable_or_not, "Equations": findings.equations}
     parts |= {title: _aligned(table) for title, table in findings.tables.items()}
+    if findings.left_out:
+        parts["Left out"] = "\n".join(findings.left_out)
     sections = (f"{title}\n{textwrap.indent(text, '  ')}" for title, text in parts.items())
     return "\n\n".join([model.summary(), *sections])
 
@@ -37,28 +41,34 @@ class Findings:
     """The diagnostics that apply to a model, each computed once."""
 
     model: Model
+    left_out: list[str] = field(default_factory=list)
+
+    def attempt(self, title: str, make: Callable[[], Result]) -> Result | None:
+        """One part of the explanation. If it is refused, `left_out` says why, and others go on."""
+        try:
+            return make()
+        except (DataError, DivergenceError) as error:
+            self.left_out.append(f"{title}: {error}")
+            return None
 
     @cached_property
     def stability(self) -> diagnostics.Stability:
         """The verdict on its free runs, that of `long_run` among them."""
-        if isinstance(self.model.dynamics, VolterraSeries):
-            return diagnostics.Stability("bounded", "nothing feeds back, and its filters decay")
         found = diagnostics.stability(self.model)
         if found.verdict in _STABLE and not is_linear(self.model.dynamics):
             try:
                 _ = self.long_run
             except DivergenceError as error:
-                return diagnostics.Stability(
-                    "diverges", f"a run blew up after {error.step:,} steps"
-                )
+                evidence = f"a run blew up after {error.step:,} steps"
+                return diagnostics.Stability("diverges", evidence)
         return found
 
     @cached_property
     def long_run(self) -> xr.Dataset | None:
         """The statistics of a model without inputs."""
-        return (
-            None if self.model.samples.input_count else diagnostics.long_run_statistics(self.model)
-        )
+        if self.model.samples.input_count:
+            return None
+        return diagnostics.long_run_statistics(self.model)
 
     @property
     def is_stable(self) -> bool:
@@ -85,8 +95,9 @@ class Findings:
     @cached_property
     def patterns(self) -> xr.Dataset | None:
         """A linear model's modes."""
-        applies = self.has_feedback and is_linear(self.model.dynamics)
-        return diagnostics.oscillation_patterns(self.model) if applies else None
+        if not (self.has_feedback and is_linear(self.model.dynamics)):
+            return None
+        return self.attempt("Patterns", lambda: diagnostics.oscillation_patterns(self.model))
 
     @property
     def equations(self) -> str:
@@ -97,20 +108,17 @@ class Findings:
             shown.append("Shortened here; model.equations() gives them in full.")
         return "\n".join(shown)
 
-    @property
+    @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tables by their titles, with every cell as text."""
         model, found = self.model, {}
         if self.patterns is not None:
-            columns = {"pattern": self.patterns["mode"]}
-            columns |= {
-                "period": self.patterns["period"],
-                "e-folding time": self.patterns["e_folding"],
-            }
+            names = {"pattern": "mode", "period": "period", "e-folding time": "e_folding"}
+            columns = {heading: self.patterns[name] for heading, name in names.items()}
             found["The least damped patterns"] = _table(columns)
-        elif self.has_feedback and not getattr(model.dynamics, "harmonics", 0):
-            found |= _fixed_points(model) if model.coefficients.size <= _MOST_SEARCHED else {}
-        if model.choice is not None:
+        elif self.has_feedback and not is_linear(model.dynamics):
+            found |= self.attempt("Fixed points", lambda: _fixed_points(model)) or {}
+        if len(model.candidates) > 1:
             table = model.candidates
             top = table[(table.index < _MOST_ROWS) | (table["note"] == "chosen")]
             title = f"The best of {len(table)} candidates, by held-out error over climatology's"
@@ -124,6 +132,8 @@ def rounded(settings: object) -> str:
 
 
 def _fixed_points(model: Model) -> dict[str, pd.DataFrame]:
+    if getattr(model.dynamics, "harmonics", 0) or model.coefficients.size > _MOST_SEARCHED:
+        return {}
     points = diagnostics.fixed_points(model)
     scalars = [str(name) for name, values in points.data_vars.items() if values.ndim == 1]
     columns = {
@@ -133,10 +143,8 @@ def _fixed_points(model: Model) -> dict[str, pd.DataFrame]:
     }
     for name in scalars[:_MOST_COLUMNS]:
         # Newton's method leaves rounding errors where a coordinate is zero.
-        rounding = 1e-9 / (
-            model.encoding.basis.weights[model.encoding.layout.columns[name]][0] or 1
-        )
-        columns[f"at {name}"] = points[name].where(abs(points[name]) > rounding, 0.0)
+        weight = model.encoding.basis.weights[model.encoding.layout.columns[name]][0]
+        columns[f"at {name}"] = points[name].where(abs(points[name]) * (weight or 1) > 1e-9, 0.0)
     title = "Fixed points" + ", with the inputs at their means" * bool(model.samples.input_count)
     return {title: _table(columns)}
 

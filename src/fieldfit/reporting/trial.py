@@ -10,6 +10,7 @@ import xarray as xr
 
 from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
+from fieldfit.diagnostics.common import history_needed, refit
 from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
@@ -17,7 +18,6 @@ from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import Decoder, time_coordinate
 from fieldfit.scoring import HeldOut
-from fieldfit.selection import select
 from fieldfit.targets import Target
 
 _FORECASTS, _FEWEST_STEPS, _MOST_STEPS = 6, 6, 1000
@@ -57,7 +57,7 @@ class Trial:
         unseen = 2 * len(samples) // 3
         names = ("states", "inputs", "tick", "run", "phase")
         earlier = replace(samples, **{name: getattr(samples, name)[:unseen] for name in names})
-        dynamics = select(model.method, earlier, _all_states(model, earlier), None, "")[1]
+        dynamics = refit(model.method, earlier)
         return cls(replace(model, dynamics=dynamics, samples=earlier), samples, unseen, record)
 
     def errors(self) -> Array:
@@ -65,22 +65,19 @@ class Trial:
         if self.model.dynamics.stride > 1:
             raise DataError("The model skips samples, which only a validation can score.")
         later = self.samples.last(len(self.samples) - self.unseen)
-        runs = HeldOut(later, _all_states(self.model, later), None)
+        whole = Target(np.eye(later.size), later.states, self.model.encoding.basis.lost_variance)
+        runs = HeldOut(later, whole, None)
         own = runs.score([self.model.dynamics] * len(runs.folds))
         return np.stack([score.by_lead for score in (own, runs.persistence, runs.climatology)])
 
     def forecasts(self, horizon: int) -> "Forecasts":
         """Forecasts one after another through the longest unseen stretch; with inputs, one run."""
-        samples, dynamics = self.samples, self.model.dynamics
-        warmup = max(dynamics.window, self.model.samples.warmup if samples.input_count else 1)
-        spans = [range(max(s.start + warmup, self.unseen) - 1, s.stop) for s in samples.stretches]
-        span, stride = max(spans, key=len), dynamics.stride
-        wanted = (
-            _MOST_STEPS
-            if samples.input_count
-            else min(max(horizon, stride, _FEWEST_STEPS), _MOST_STEPS)
-        )
-        steps = min(wanted, len(span) - 1) // stride * stride
+        model, samples = self.model, self.samples
+        stride, needed = model.dynamics.stride, history_needed(model, model.samples)
+        spans = [range(max(s.start + needed, self.unseen) - 1, s.stop) for s in samples.stretches]
+        span = max(spans, key=len)
+        wanted = _MOST_STEPS if samples.input_count else max(horizon, stride, _FEWEST_STEPS)
+        steps = min(wanted, _MOST_STEPS, len(span) - 1) // stride * stride
         if steps < 1:
             raise DataError("The held-out samples hold no stretch that is long enough to forecast.")
         count = 1 if samples.input_count else _FORECASTS
@@ -114,7 +111,8 @@ class Forecasts:
         inputs = samples.inputs[rows]
         if samples.input_count:
             inputs = basis.decode(inputs) + self._shapes(rows) @ basis.climatology
-        launch = Launch(self.clock, samples, self.starts, samples.tick[rows], inputs)
+        ticks = samples.tick[rows]
+        launch = Launch(self.clock, samples, self.starts, ticks, inputs, ticks[-1])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ExtrapolationWarning)
             return model.forecast_states(launch, self.steps, members, np.random.default_rng(0))[0]
@@ -145,7 +143,3 @@ class Forecasts:
 
     def _shapes(self, rows: Array) -> Array:
         return self.trial.model.encoding.season.shapes(self.trial.samples.phase[rows])
-
-
-def _all_states(model: Model, samples: Samples) -> Target:
-    return Target(np.eye(samples.size), samples.states, model.encoding.basis.lost_variance)
