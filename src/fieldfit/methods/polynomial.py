@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from fieldfit.errors import DataError
-from fieldfit.methods.differences import is_rough
+from fieldfit.methods.differences import is_rough, rough_states
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.flow_fits import EvolvedFlow, FlowFits
 from fieldfit.methods.interface import Candidate, Complexity, Contest, check_counts, check_terms
@@ -30,8 +30,7 @@ _MOST_SEARCHED_TERMS = 700
 _PROMISE = 0.8
 # Refinement isn't tried when another method's error is this many times lower.
 _HOPE = 3.0
-# A linear model that follows a cycle has no attractor, so it must win by this factor.
-_MATCH = 1.2
+_CLOSE = 1.2
 
 
 @dataclass(frozen=True)
@@ -145,10 +144,11 @@ class _Family:
         """If `vetted`, its fit to all samples must stay on an attractor like the data's."""
 
         def fit(held_out: int | None) -> Flow:
+            if held_out is None and self.is_outranked(settings):
+                kind = "nonlinear" if settings.degree == 1 else "conserving"
+                raise DataError(f"a {kind} model did about as well, and held up")
             if held_out is None and vetted:
                 return self.vetted_fit(settings)
-            if held_out is None and self.favours_nonlinear and self._is_matched(settings):
-                raise DataError("a nonlinear model did as well, and held up")
             return self.fit(settings, held_out)
 
         remark = ""
@@ -158,7 +158,9 @@ class _Family:
                 f"beat this {'linear' if settings.degree == 1 else 'quadratic'} one."
             )
         kind = Complexity.NONLINEAR if settings.degree == 2 else Complexity.HIGH_ORDER
-        kind = Complexity.SPARSE if settings.sparse else kind
+        # What sparse equations leave of a smooth record is their own error, and earns no favour.
+        if settings.sparse and (not vetted or rough_states(self.samples).any()):
+            kind = Complexity.SPARSE
         return Candidate(settings, kind if settings.degree > 1 else Complexity.LINEAR, fit, remark)
 
     def fit(self, settings: Polynomial, held_out: int | None) -> Flow:
@@ -191,11 +193,21 @@ class _Family:
         check_attractor(flow, self.samples)
         return flow
 
-    def _is_matched(self, linear: Polynomial) -> bool:
-        for settings in sorted(self.scores, key=self.scores.__getitem__):
-            if settings.degree > 1 and self.scores[settings] < _MATCH * self.scores[linear]:
+    def is_outranked(self, settings: Polynomial) -> bool:
+        """Whether a better kind of model comes close and holds up.
+
+        A linear model can follow a cycle but has no attractor, and a dense nonlinear one that
+        doesn't conserve can escape from its own.
+        """
+        linear = settings.degree == 1
+        yields = self.favours_nonlinear if linear else not (settings.sparse or settings.conserve)
+        if not yields:
+            return False
+        for other in sorted(self.scores, key=self.scores.__getitem__):
+            better = other.degree > 1 and (linear or other.conserve)
+            if better and self.scores[other] < _CLOSE * self.scores[settings]:
                 with contextlib.suppress(DataError):
-                    self.vetted_fit(settings)
+                    self.vetted_fit(other)
                     return True
         return False
 
@@ -253,7 +265,8 @@ def _search(families: list[_Family], rough: bool) -> None:
 
     # Noise in the sensors and noise in the forcing both make a record rough. Runs tell which.
     derivatives = [given.derivative] if given.derivative else [DIFFERENCES, WEAK][not rough :]
-    if rough and rival < math.inf:
+    # Other methods do as well on a linear record, unless it is a cycle to follow for a long time.
+    if rival < math.inf and (rough or 20 * family.contest.horizon < len(samples)):
         probes = itertools.product(families[2::3] or families[-1:], derivatives)
         if not any(family.shows_promise(derivative) for family, derivative in probes):
             return
@@ -287,13 +300,13 @@ def _best_size(families: list[_Family], derivatives: list[str]) -> _Family:
     lowest: list[float] = []
     for family in families:
         family.score_linear(derivatives, conserve=True)
-        for derivative in filter(family.shows_promise, derivatives):
-            for ridge in _RIDGES[2::2]:
-                family.score(ridge=ridge, derivative=derivative, conserve=True)
+        promising = list(filter(family.shows_promise, derivatives))
+        for derivative, ridge in itertools.product(promising, _RIDGES[2::2]):
+            family.score(ridge=ridge, derivative=derivative, conserve=True)
         lowest.append(min(family.scores.values()))
         # A chaotic field can show no skill at all until it has most of its modes.
-        patience = 4 if min(lowest) < 0.1 else 7
-        if len(lowest) > patience and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
+        hopeful = min(lowest) > 0.1 and (promising or len(lowest) < 9)
+        if len(lowest) > 4 and not hopeful and min(lowest[-2:]) > 0.97 * min(lowest[:-2]):
             break
     return next(f for f, low in zip(families, lowest, strict=False) if low <= 1.03 * min(lowest))
 

@@ -35,16 +35,18 @@ def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
 
     The training inputs drive the runs, over and over. If the data grow, short runs suffice.
     """
-    steps = len(samples) // 10 + 1 if is_growing(samples) else min(10 * len(samples), _LONGEST)
-    _long_run(dynamics, samples, steps, 0)
-    _long_run(dynamics, samples, steps // 4 + 1, _MEMBERS)
+    steps, farthest = min(10 * len(samples), _LONGEST), _FARTHEST
+    if is_growing(samples):
+        steps, farthest = len(samples) // 10 + 1, np.inf
+    _long_run(dynamics, samples, steps, 0, farthest=farthest)
+    _long_run(dynamics, samples, steps // 4 + 1, _MEMBERS, farthest=farthest)
 
 
 def check_attractor(flow: Flow, samples: Samples) -> None:
     """Raise `DataError` unless long runs stay bounded, and vary about as much as the data do.
 
     Runs from all over the record must also withstand stronger noise than the flow's own. Data
-    that grow or fade as they end set no limit to the amplitude on that side.
+    that grow or fade as they end may go on doing so, within that range.
     """
     steps = int(np.clip(10 * len(samples), _LONGEST // 4, _LONGEST))
     quiet = _long_run(flow, samples, steps, 0)[0]
@@ -58,7 +60,8 @@ def check_attractor(flow: Flow, samples: Samples) -> None:
     reached = _size(quiet[-length:])
     if rough_states(samples.leading(flow.size)).any():
         # Where noise keeps the data moving, it is right that a run without it comes to rest.
-        reached = max(reached, _size(_long_run(flow, samples, steps // 4, _MEMBERS)[0, -length:]))
+        noisy = _long_run(flow, samples, steps // 2, _MEMBERS)[0]
+        reached = max(reached, _size(noisy[steps // 4 :]))
     if reached > _AMPLITUDE * max(recent, _size(samples.states)):
         raise DataError("a long run grew beyond the data's amplitude")
     if recent > 0.9 * earlier and reached < recent / _AMPLITUDE:
@@ -71,7 +74,12 @@ def _size(states: Array) -> float:
 
 
 def _long_run(
-    dynamics: Dynamics, samples: Samples, steps: int, members: int, starts: int = 1
+    dynamics: Dynamics,
+    samples: Samples,
+    steps: int,
+    members: int,
+    starts: int = 1,
+    farthest: float = _FARTHEST,
 ) -> Array:
     """States (starts, steps, members, size) of runs that stay in range, from the end first."""
     kind = "noisy" if members else "long"
@@ -85,6 +93,6 @@ def _long_run(
         states = dynamics.run(state, inputs, phase, members, np.random.default_rng(0))
     except DivergenceError as error:
         raise DataError(f"a {kind} run diverged after {error.step} steps") from None
-    if np.abs(states).max() > _FARTHEST * np.abs(samples.states).max() and not is_growing(samples):
+    if np.abs(states).max() > farthest * np.abs(samples.states).max():
         raise DataError(f"a {kind} run left the data's range")
     return states
