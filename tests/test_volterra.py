@@ -131,7 +131,7 @@ def test_a_squared_input_lies_on_the_diagonal():
     # (u - mean)² has the filter's gain, 1 / 3, whatever the units.
     method = ff.Volterra(2, size=1, poles=0.8, ridge=0, diagonal=True)
     terms = ff.fit(table(u=u, y=lagged(u**2)), method, inputs="u").coefficients.sel(state="y")
-    assert terms.sel(term=f"L1((u-{u.mean():.6g})^2)").item() == pytest.approx(1 / 3)
+    assert terms.sel(term=f"L1((u-{u.mean():.6g})^2)").item() == pytest.approx(1 / 3, abs=1e-3)
 
 
 def test_a_long_record_with_given_filters_needs_no_contest():

@@ -19,6 +19,7 @@ from fieldfit.numerics.filters import FilterBank, repeated, state_count
 
 _RIDGES = (1e-11, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _MOST_FILTERS, _MOST_DELAYS = 10, 12
+_ROOMY = {2: (8, 5), 3: (10, 7, 4)}
 _FEW_TERMS, _MOST_TERMS = 80, 900
 # The multiplications that one candidate's moments may take.
 _EFFORT = 1e10
@@ -215,18 +216,23 @@ class Search:
             trial = self._walk(ladder[min(len(ladder) - 1, 2 if order < 4 else 1)], ladder)
         trial = self._better(trial, self._toggled(trial, ["diagonal"]))
         trial = self._better(trial, [self._refined(trial)])
-        if order == 2 and given.poles is None and given.basis in (None, "generalized"):
+        if order < 4 and given.poles is None and given.basis in (None, "generalized"):
             trial = self._better(trial, self._afresh(trial))
         return self._polished(trial)
 
     def _afresh(self, trial: _Trial) -> list[_Trial]:
-        """Series on the leading pole alone: at first order, the others chase the nonlinearity."""
-        trial = trial._replace(poles=trial.poles[:1], feedthrough=bool(self.given.feedthrough))
-        roomy = trial._replace(sizes=(max(trial.sizes[0], 8), max(trial.sizes[1], 5)))
-        if not self.given.size and self._affordable(roomy):
+        """Larger series on few poles. Those found so far partly stand in for the missing order."""
+        given, fastest = self.given, min(trial.poles, key=abs)
+        trial = trial._replace(feedthrough=bool(given.feedthrough), diagonal=bool(given.diagonal))
+        sizes = np.maximum(trial.sizes, _ROOMY[len(trial.sizes)]).tolist()
+        if not given.size and self._affordable(roomy := trial._replace(sizes=tuple(sizes))):
             trial = roomy
-        trial = trial._replace(poles=self.poles.refined(trial.structure, trial.poles))
-        return [trial, self._refined(trial)]
+        second = trial._replace(sizes=trial.sizes[:2]).structure
+        leading = self.poles.refined(second, trial.poles[:1])
+        plain = trial._replace(poles=leading)
+        if len(sizes) == 2:
+            return [plain, self._refined(plain)]
+        return [trial._replace(poles=repeated((*leading * 4, fastest), trial.sizes[0]))]
 
     def _polished(self, trial: _Trial) -> _Trial:
         """Change one setting at a time while that helps."""
