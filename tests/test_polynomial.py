@@ -138,6 +138,20 @@ def test_noise_driven_data_get_a_linear_model_that_says_so():
     np.testing.assert_allclose(run.std(axis=(0, 2)), states.std(axis=0), rtol=0.2)
 
 
+def test_a_fast_oscillation_is_not_taken_for_noise():
+    turn = np.exp(1.3j * np.arange(500))
+    states = np.column_stack([turn.real, turn.imag])
+    run = values_of(ff.fit(table(states[:300]), ff.Polynomial(sparse=False)).simulate(steps=200))
+    np.testing.assert_allclose(run, states[300:], atol=0.05)
+
+
+def test_a_short_growing_record_gives_no_nonlinear_blow_up():
+    model = ff.fit(
+        ff.systems.lorenz63(1000, noise=0.02, rng=0).isel(time=slice(20)), ff.Polynomial()
+    )
+    assert np.abs(values_of(model.simulate(steps=100, members=10, rng=0))).max() < 1e4
+
+
 @pytest.mark.parametrize("sparse", [None, False])
 @pytest.mark.parametrize("rate", [-0.002, 0.004])
 def test_growth_and_decay_survive(rate, sparse):

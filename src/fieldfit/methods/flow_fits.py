@@ -30,12 +30,12 @@ _MOST_LINEAR_RIDGE = 1e-2
 _MOST_CONSERVING_STATES = 30
 _BUDGET_STEPS = 30_000
 _CASCADE = 3
+# Sensor noise, as a share of the states' size, beyond which runs start from a filtered state.
 _WORTH_FILTERING = 0.03
-# Refinement: how far runs start from the record, how many nonlinear coefficients move, and what a
-# change as large as the states' pace must gain in the logarithm of the error, times the number
-# of independent samples.
+# Refinement: how far from the record runs start, and the error beyond which they count less.
 _JITTER, _OUTLIER = 0.07, 0.1
 _MOST_REFINED = 200
+# The price of changing a coefficient by the states' pace, given one independent sample.
 _RESTRAINT = 100.0
 _WORK = 1e10
 
