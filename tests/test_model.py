@@ -199,3 +199,14 @@ def test_planned_inputs_follow_the_last_row_even_if_it_lacks_an_output(driven):
     model = ff.fit(history, ff.Linear(modes=False, lag=1), inputs="u")
     for run in (model.simulate(inputs=coming), model.simulate(history, inputs=coming)):
         xr.testing.assert_allclose(run["x"], data["x"][100:110], atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "times", [np.arange(400) * 0.1, np.arange(400) / 10, 3.7 + np.arange(400) * 0.1]
+)
+def test_fractional_times_align_with_the_datas_to_the_last_bit(times):
+    data = xr.DataArray(np.sin(times), {"time": times})
+    model = ff.fit(data[:200], ff.Linear(False, 1))
+    np.testing.assert_array_equal(model.simulate(steps=200)["time"], times[200:])
+    if not times[0]:
+        np.testing.assert_array_equal(model.simulate(data[133:200], 200)["time"], times[200:])

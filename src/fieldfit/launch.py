@@ -54,10 +54,15 @@ class Launch:
         count = encoding.input_layout.cells
         if not count:
             return np.empty((*ticks.shape, 0))
-        rows = np.searchsorted(self.input_ticks, ticks).clip(max=len(self.input_ticks) - 1)
-        values = self.inputs[rows]
-        unknown = (self.input_ticks[rows] != ticks) | ~np.isfinite(values).all(axis=2)
-        if unknown.any():
+        known = self.input_ticks
+        has_gaps = known[-1] - known[0] >= len(known)
+        rows = np.searchsorted(known, ticks) if has_gaps else ticks - known[0]
+        values, absent = (
+            self.inputs.take(rows, 0, mode="clip"),
+            known.take(rows, mode="clip") != ticks,
+        )
+        if absent.any() or not np.isfinite(values.sum()):
+            unknown = absent | ~np.isfinite(values).all(axis=2)
             raise DataError(
                 f"The run needs {', '.join(encoding.input_layout.columns)} at "
                 f"{self.clock.times(ticks[unknown][0])}, and neither the history nor the inputs "

@@ -49,6 +49,9 @@ class Clock:
         The type of the stamps, and their calendar if they are cftime dates.
     day, time_of_day
         Where in its month a monthly stamp lies. Day 0 is the exact middle, 31 the last day.
+    rounding
+        How fractional stamps come out to the last bit, so that results align with the data: as a
+        "sum" of the origin and steps, as a "product" of the step, or as a typed "decimal".
     """
 
     kind: str
@@ -59,6 +62,7 @@ class Clock:
     calendar: str | None = None
     day: int = 1
     time_of_day: int = 0
+    rounding: str = "sum"
 
     @classmethod
     def of(cls, time: xr.DataArray, like: "Clock | None" = None) -> "Clock":
@@ -97,7 +101,16 @@ class Clock:
         if kind != "number":
             unit = next((name for name, n in MICROS.items() if size % n == 0), "seconds")
             size /= MICROS[unit]
-        return replace(own, step=size, unit=unit)
+        return replace(own, step=size, unit=unit)._rounding_like(stamps)
+
+    def _rounding_like(self, stamps: np.ndarray) -> "Clock":
+        if stamps.dtype != np.float64:
+            return self
+        ticks = np.rint(self._steps(stamps[-200:]))
+        clocks = (
+            replace(self, rounding=way) for way in (self.rounding, "sum", "product", "decimal")
+        )
+        return next((c for c in clocks if np.array_equal(c.times(ticks), stamps[-200:])), self)
 
     def _matched(self, like: "Clock", stamps: np.ndarray, numbers: np.ndarray) -> "Clock":
         if self.kind != like.kind:
@@ -114,7 +127,7 @@ class Clock:
             clock = replace(self, step=like.step, unit=like.unit, origin=int(months[0]))
             clock = replace(clock, day=place[0], time_of_day=place[1])
         else:
-            clock = replace(self, step=like.step, unit=like.unit)
+            clock = replace(self, step=like.step, unit=like.unit, rounding=like.rounding)
         steps = clock._steps(stamps)
         ticks = np.rint(steps)
         if len(ticks) > 1 and (
@@ -124,7 +137,7 @@ class Clock:
                 f"The data have a step of {Clock.of(xr.DataArray(stamps))} where {like} is "
                 "expected. Resample them, or fit a model at their step."
             )
-        return clock
+        return clock._rounding_like(stamps)
 
     def __str__(self) -> str:
         unit = self.unit[:-1] if self.step == 1 and self.unit in _SPELLINGS else self.unit
@@ -209,7 +222,14 @@ class Clock:
         if self.kind == "number":
             if "int" in self.dtype and self.step % 1 == 0:
                 return np.asarray(int(self.origin) + ticks * int(self.step), np.int64)
-            return np.asarray(self.origin + ticks * self.step)
+            first = np.rint(self.origin / self.step)
+            if self.rounding == "product" and first * self.step == self.origin:
+                return np.asarray((first + ticks) * self.step)
+            times = np.asarray(self.origin + ticks * self.step)
+            if self.rounding == "decimal":
+                typed = (np.format_float_positional(n) for n in (self.origin, self.step))
+                return times.round(max(len(text.partition(".")[2]) for text in typed))
+            return times
         micros = self._micros(ticks)
         if self.calendar is not None:
             return calendars.from_micros(micros, self.calendar)

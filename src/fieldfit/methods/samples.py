@@ -110,7 +110,7 @@ class Samples:
 
     def last(self, count: int) -> "Samples":
         """A copy of the last `count` samples."""
-        return replace(self, **{name: getattr(self, name)[-count:].copy() for name in _BY_SAMPLE})
+        return replace(self, **{name: getattr(self, name)[-count:].copy() for name in BY_SAMPLE})
 
     def mode_counts(self, modes: int | bool | None, most: int | None = None) -> list[int]:
         """The numbers of states to try for a method's `modes` setting, at most `most`."""
@@ -126,5 +126,5 @@ class Samples:
         return size if self.reduced else False
 
 
-_BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
+BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
 _MODE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)
