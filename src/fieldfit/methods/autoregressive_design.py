@@ -24,7 +24,7 @@ from fieldfit.numerics.terms import Terms, monomials
 _MOST_PRODUCTS = 300
 _VALUES_AT_ONCE = 10_000_000
 # Beyond this many operations, a ridge for each equation costs more than it can be worth.
-_MOST_RIDGE_WORK = 2e11
+_MOST_RIDGE_WORK = 2e10
 # In a longer record, terms that only mimic the noise's colour would pay for themselves.
 _MOST_INDEPENDENT = 10_000
 _SEASONS = 12
@@ -118,7 +118,9 @@ class Design:
 
     def evidence_for(self, shape: Structure, degree: int | None = None) -> float:
         """The log probability of the states one step ahead, given the terms of a part of this
-        design, or only those up to a degree."""
+        design, or only those up to a degree. Too large a design gives no evidence."""
+        if self.shape.size * len(self.terms) ** 3 > _MOST_RIDGE_WORK / 10:
+            return 0.0
         part = Design(self.samples, shape, self)
         if degree is not None:
             part.terms = tuple(term for term in part.terms if len(term) <= degree)
