@@ -106,7 +106,7 @@ class Search:
     def beyond_linear(self) -> bool:
         """Whether a plain linear model lacks delays or seasons, or has too few samples."""
         delays = max(self._evidence.values()) > self._evidence[1] + _DECISIVE / 2
-        return delays or self._harmonics > 0 or len(self.samples) < 20 * self._size
+        return delays or self._harmonics > 0 or len(self.samples) < 20 * (self._size + 1)
 
     @cached_property
     def degrees(self) -> list[int]:
