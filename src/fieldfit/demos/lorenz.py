@@ -45,11 +45,13 @@ def run(path: PathLike) -> str:
 
 
 def _attractors(runs: dict[str, xr.Dataset]) -> Picture:
-    figure, axes = panels(1, len(runs), 2.8, sharex=True, sharey=True)
-    for ax, (name, series) in zip(axes, runs.items(), strict=True):
-        plots.attractor(series["x"], series["z"], ax, INK if ax is axes[0] else COLOURS[0])
-        ax.set_title(name)
-        ax.label_outer()
+    figure, axes = panels(2, len(runs), 2.4, sharex=True, sharey="row")
+    for column, (name, series) in enumerate(runs.items()):
+        # The linear model spirals in x and y, which a view of x and z shows edge on.
+        for ax, up in zip(axes[column :: len(runs)], "zy", strict=True):
+            plots.attractor(series["x"], series[up], ax, COLOURS[0] if column else INK)
+            ax.label_outer()
+        axes[column].set_title(name)
     caption = (
         f"Figures 2 to 4 of Haupt (2003): {STEPS:,} steps of {STEP}, and free runs from the first "
         "sample by models fitted to them. The genetic algorithm has this package's settings, not "

@@ -12,7 +12,7 @@ from fieldfit.diagnostics.common import (
     samples_of,
     with_feedback,
 )
-from fieldfit.diagnostics.stepper import Stepper, is_linear
+from fieldfit.diagnostics.linear_steps import LinearSteps, is_linear
 from fieldfit.equations import printed_frame
 from fieldfit.errors import DataError
 from fieldfit.methods.delay_map import DelayMap, map_variables
@@ -88,7 +88,7 @@ def energy_budget(model: Model, *, data: Any = None) -> xr.Dataset:
     kicks = np.diag(with_feedback(model).noise.covariance.mean(axis=0))
     if is_linear(model.dynamics):
         # A kick at the end of a step is what is left of the noise that entered during it.
-        kicks = np.diag(Stepper(model).white_noise())
+        kicks = np.diag(LinearSteps(model).white_noise())
     budget = np.column_stack([work @ (part[:, None] == np.arange(5)), unit[:, 0] * kicks / 2])
 
     pairs = _dense(centred.terms, work * (part == 2), vectors.shape[1])[2].sum(axis=2)[:, :size]
@@ -177,7 +177,7 @@ def _tendency(model: Model) -> Expansion:
     equation = with_feedback(model).equation()
     if equation.left != "tendency":
         if hasattr(model.dynamics, "has_tendency"):
-            Stepper(model).rates()  # refuses, and names settings that give a real B
+            LinearSteps(model).rates()  # refuses, and names settings that give a real B
         raise refusal(model, "is a map, with no differential equations", FIT_POLYNOMIAL)
     return equation.right
 

@@ -9,12 +9,9 @@ import numpy as np
 from fieldfit.errors import DataError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
-from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
-from fieldfit.selection import select
-from fieldfit.targets import Target
 
 FIT_LINEAR = "Fit ff.Linear() for this diagnostic"
 FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
@@ -23,11 +20,6 @@ FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 def samples_of(model: Model, data: Any) -> Samples:
     """The states of `data`, or those that the model kept from its training."""
     return model.samples if data is None else model.encoding.samples(model.encoding.record(data))
-
-
-def refit(method: Method, samples: Samples) -> Dynamics:
-    """What a method whose settings are all given makes of other samples."""
-    return select(method, samples, Target(np.eye(samples.size), samples.states), None, "")[1]
 
 
 def names_and_scales(model: Model, inputs: bool = False) -> tuple[list[str], Array]:

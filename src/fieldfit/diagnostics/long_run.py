@@ -14,7 +14,7 @@ from fieldfit.diagnostics.common import (
     time_in_words,
     timed,
 )
-from fieldfit.diagnostics.stepper import Stepper, is_linear
+from fieldfit.diagnostics.linear_steps import LinearSteps, is_linear
 from fieldfit.errors import DivergenceError
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.stability import is_growing
@@ -55,7 +55,7 @@ def stability(model: Model) -> Stability:
 
 
 def _by_eigenvalues(model: Model) -> Stability:
-    rate = Stepper(model).leading_rate() / model.dynamics.stride
+    rate = LinearSteps(model).leading_rate() / model.dynamics.stride
     if rate == -np.inf:
         return Stability("decays", "it has no memory, and returns to the mean at once")
     if abs(rate) * model.training.count < 0.05:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.diagnostics.common import check_count, names_and_scales, refusal, timed, whole_steps
-from fieldfit.diagnostics.stepper import Stepper
+from fieldfit.diagnostics.linear_steps import LinearSteps
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 
@@ -27,17 +27,17 @@ def propagator(model: Model, lead: int | None = None, *, start: int = 1) -> xr.D
     -------
     Dimensions (state, source). The sources are the states, and then any delayed states.
     """
-    stepper = Stepper(model, start)
+    linear = LinearSteps(model, start)
     lead = getattr(model.method, "lag", 1) if lead is None else lead
     check_count("lead", lead)
     steps = int(whole_steps(model, "lead", lead)[0]) // model.dynamics.stride
-    product = next(itertools.islice(stepper.products(np.eye(stepper.width)), steps - 1, None))
+    product = next(itertools.islice(linear.products(np.eye(linear.width)), steps - 1, None))
     names, scales = names_and_scales(model)
-    lags = range(stepper.width // stepper.size)
+    lags = range(linear.width // linear.size)
     sources = [f"{name}[t-{lag}]" if lag else name for lag in lags for name in names]
-    values = scales[:, None] * product[: stepper.size] / np.tile(scales, len(lags))
-    lead_time = timed(model, (), steps * stepper.duration)
-    return _labelled(stepper, "G", values, sources).assign_coords(lead=lead_time)
+    values = scales[:, None] * product[: linear.size] / np.tile(scales, len(lags))
+    lead_time = timed(model, (), steps * linear.duration)
+    return _labelled(linear, "G", values, sources).assign_coords(lead=lead_time)
 
 
 def operator(model: Model, *, start: int = 1) -> xr.DataArray:
@@ -45,20 +45,20 @@ def operator(model: Model, *, start: int = 1) -> xr.DataArray:
 
     A seasonal model gives that of the step that leaves `start` (see `propagator`).
     """
-    stepper, (names, scales) = Stepper(model, start), names_and_scales(model)
+    linear, (names, scales) = LinearSteps(model, start), names_and_scales(model)
     return _labelled(
-        stepper, "B", scales[:, None] * stepper.rates() / scales / stepper.duration, names
+        linear, "B", scales[:, None] * linear.rates() / scales / linear.duration, names
     )
 
 
 def input_matrix(model: Model, *, start: int = 1) -> xr.DataArray:
     """D (state, input) of `ds/dt = B s + D u + noise`, per unit of the data's time."""
-    stepper, (names, scales) = Stepper(model, start), names_and_scales(model, inputs=True)
-    size = stepper.size
+    linear, (names, scales) = LinearSteps(model, start), names_and_scales(model, inputs=True)
+    size = linear.size
     if len(names) == size:
         raise refusal(model, "has no inputs", "Name them as `inputs` when fitting")
-    values = scales[:size, None] * stepper.rates(inputs=True) / scales / stepper.duration
-    return _labelled(stepper, "D", values[:, size:], names[size:]).rename(source="input")
+    values = scales[:size, None] * linear.rates(inputs=True) / scales / linear.duration
+    return _labelled(linear, "D", values[:, size:], names[size:]).rename(source="input")
 
 
 def noise_covariance(model: Model, *, per_step: bool = False, start: int = 1) -> xr.DataArray:
@@ -68,14 +68,14 @@ def noise_covariance(model: Model, *, per_step: bool = False, start: int = 1) ->
     the trace. With `per_step`, the result is instead the covariance of the kick that ends each of
     the model's steps, which needs no B.
     """
-    stepper, (names, scales) = Stepper(model, start), names_and_scales(model)
-    covariance = stepper.kicks(0) if per_step else stepper.white_noise() / stepper.duration
+    linear, (names, scales) = LinearSteps(model, start), names_and_scales(model)
+    covariance = linear.kicks(0) if per_step else linear.white_noise() / linear.duration
     variances, axes = np.linalg.eigh(covariance)
     root = scales[:, None] * axes * np.sqrt(variances.clip(0))
     clipped = float(np.abs(variances[variances < 0].sum()) / (np.abs(variances).sum() or 1.0))
-    return _labelled(stepper, "Q", root @ root.T, names).assign_attrs(clipped=clipped)
+    return _labelled(linear, "Q", root @ root.T, names).assign_attrs(clipped=clipped)
 
 
-def _labelled(stepper: Stepper, name: str, values: Array, sources: list[str]) -> xr.DataArray:
-    coords = {"state": names_and_scales(stepper.model)[0], "source": sources, **stepper.coords}
+def _labelled(linear: LinearSteps, name: str, values: Array, sources: list[str]) -> xr.DataArray:
+    coords = {"state": names_and_scales(linear.model)[0], "source": sources, **linear.coords}
     return xr.DataArray(values, coords, ("state", "source"), name)

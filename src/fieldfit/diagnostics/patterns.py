@@ -8,7 +8,7 @@ import xarray as xr
 
 from fieldfit.data.region import Region
 from fieldfit.diagnostics.common import refusal, remembered, timed
-from fieldfit.diagnostics.stepper import Stepper
+from fieldfit.diagnostics.linear_steps import LinearSteps
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.targets import region_shares, variable_columns
@@ -39,24 +39,24 @@ def oscillation_patterns(model: Model, *, start: int = 1) -> xr.Dataset:
     `e_folding` (negative if it grows) and `growth_rate`, in the data's time, and `multiplier`:
     the modulus of its eigenvalue, for one step or for a seasonal model's whole cycle.
     """
-    stepper = Stepper(model, start)
-    stepper.require_memory()
-    rates, vectors = _modes(stepper)
-    patterns = np.where(rates.imag < 0, vectors.conj(), vectors)[: stepper.size].T
+    linear = LinearSteps(model, start)
+    linear.require_memory()
+    rates, vectors = _modes(linear)
+    patterns = np.where(rates.imag < 0, vectors.conj(), vectors)[: linear.size].T
     patterns = patterns * np.exp(-0.5j * np.angle(np.sum(patterns**2, axis=1, keepdims=True)))
     patterns *= _signs(model, patterns.real)
-    growth = rates.real / stepper.duration
+    growth = rates.real / linear.duration
     with np.errstate(divide="ignore"):
         coords = {
             "mode": np.arange(1, len(rates) + 1),
             "part": ["real", "imaginary"],
-            "period": timed(model, "mode", 2 * np.pi * stepper.duration / np.abs(rates.imag)),
+            "period": timed(model, "mode", 2 * np.pi * linear.duration / np.abs(rates.imag)),
             "e_folding": timed(model, "mode", -1 / growth),
             "growth_rate": timed(model, "mode", growth, "1/{}"),
-            "multiplier": ("mode", np.exp(rates.real * stepper.cycle)),
+            "multiplier": ("mode", np.exp(rates.real * linear.cycle)),
         }
     parts = np.stack([patterns.real, patterns.imag], axis=1)
-    return model.encoding.maps(parts, ("mode", "part"), coords | stepper.coords)
+    return model.encoding.maps(parts, ("mode", "part"), coords | linear.coords)
 
 
 def optimal_growth(
@@ -84,14 +84,14 @@ def optimal_growth(
     pattern is one standard deviation strong. The coordinate `growth` is the final squared size
     over the greatest that an anomaly as large as the initial one has at once.
     """
-    stepper = Stepper(model, start)
-    stepper.require_memory()
-    (steps, times), size = stepper.leads(leads), stepper.size
+    linear = LinearSteps(model, start)
+    linear.require_memory()
+    (steps, times), size = linear.leads(leads), linear.size
     readout = _readout(model, target)
-    histories = _histories(stepper)
+    histories = _histories(linear)
     past = np.linalg.lstsq(histories[:, :size], histories[:, size:])[0].T
     growth, patterns = [], []
-    products = stepper.products(np.vstack([np.eye(size), past]))
+    products = linear.products(np.vstack([np.eye(size), past]))
     for step, product in zip(range(1, steps[-1] + 1), products, strict=False):
         if step in steps:
             _, gains, initial = np.linalg.svd(readout @ product[:size], full_matrices=False)
@@ -104,7 +104,7 @@ def optimal_growth(
         "stage": ["initial", "final"],
         "growth": ("lead", growth),
     }
-    return model.encoding.maps(np.array(patterns), ("lead", "stage"), coords | stepper.coords)
+    return model.encoding.maps(np.array(patterns), ("lead", "stage"), coords | linear.coords)
 
 
 def expected_error(model: Model, leads: Any = None, *, start: int = 1) -> xr.Dataset:
@@ -126,14 +126,14 @@ def expected_error(model: Model, leads: Any = None, *, start: int = 1) -> xr.Dat
     The data's variables on (lead, space). The coordinate `relative_error` is the whole field's
     error over climatology's, and `relative_error_in_modes` is the same within the model's states.
     """
-    stepper, basis = Stepper(model, start), model.encoding.basis
-    (steps, times), size = stepper.leads(leads), stepper.size
+    linear, basis = LinearSteps(model, start), model.encoding.basis
+    (steps, times), size = linear.leads(leads), linear.size
     maps = basis.maps[:size]
     outside = basis.variances[size:] @ basis.maps[size:] ** 2 + basis.remainder**2
-    covariance, errors, totals = np.zeros((stepper.width, stepper.width)), [], []
+    covariance, errors, totals = np.zeros((linear.width, linear.width)), [], []
     for step in range(steps[-1]):
-        covariance = stepper.matrix(step) @ covariance @ stepper.matrix(step).T
-        covariance[:size, :size] += stepper.kicks(step)
+        covariance = linear.matrix(step) @ covariance @ linear.matrix(step).T
+        covariance[:size, :size] += linear.kicks(step)
         if step + 1 in steps:
             inside = np.sum(maps * (covariance[:size, :size] @ maps), axis=0)
             errors.append(np.sqrt(inside.clip(0) + outside))
@@ -144,19 +144,19 @@ def expected_error(model: Model, leads: Any = None, *, start: int = 1) -> xr.Dat
         "relative_error": ("lead", np.sqrt((np.array(totals) + lost) / (held + lost))),
         "relative_error_in_modes": ("lead", np.sqrt(np.array(totals) / held)),
     }
-    return model.encoding.layout.label(np.array(errors), ["lead"], coords | stepper.coords)
+    return model.encoding.layout.label(np.array(errors), ["lead"], coords | linear.coords)
 
 
-def _modes(stepper: Stepper) -> tuple[Array, Array]:
+def _modes(linear: LinearSteps) -> tuple[Array, Array]:
     """Complex rates per step, and modes (width, modes) as strong as they are in the data.
 
     A whole year of daily steps would wipe out all but the slowest modes. So the cycle is cut into
     segments, whose matrices make up one cyclic matrix with the multipliers' roots as eigenvalues.
     """
-    cycle, width = stepper.cycle, stepper.width
+    cycle, width = linear.cycle, linear.width
     count = max(1, min(-(-cycle // _SEGMENT_STEPS), _LARGEST_JOINED // width))
     segments = [range(cycle * k // count, cycle * (k + 1) // count) for k in range(count)]
-    products, logarithms = zip(*map(stepper.product, segments), strict=True)
+    products, logarithms = zip(*map(linear.product, segments), strict=True)
     joined = np.roll(scipy.linalg.block_diag(*products), width, axis=0)
     roots, left, right = scipy.linalg.eig(joined, left=True)
     angles, sizes = count * np.angle(roots), np.abs(roots)
@@ -174,25 +174,25 @@ def _modes(stepper: Stepper) -> tuple[Array, Array]:
         vectors = right[number * width :][:width] * np.exp(1j * angles * number / count)
         for step in segment:
             vectors = vectors / np.linalg.norm(vectors, axis=0)
-            course.append(vectors[: stepper.size] * np.exp(-1j * angles * step / cycle))
-            vectors = stepper.matrix(step) @ vectors
+            course.append(vectors[: linear.size] * np.exp(-1j * angles * step / cycle))
+            vectors = linear.matrix(step) @ vectors
     turns = np.linalg.norm(np.fft.fft(course, axis=0), axis=1).argmax(axis=0)
     frequency = angles / cycle + 2 * np.pi * np.fft.fftfreq(cycle)[turns]
     growth = (count * np.log(sizes[kept]) + sum(logarithms)) / cycle
 
-    series = _histories(stepper) @ adjoint / np.sum(adjoint * right[:width], axis=0)
+    series = _histories(linear) @ adjoint / np.sum(adjoint * right[:width], axis=0)
     strength = (1 + paired) * np.sqrt(np.mean(np.abs(series) ** 2, axis=0))
     return growth + 1j * frequency, right[:width] * strength
 
 
-def _histories(stepper: Stepper) -> Array:
-    """The training states with their delays (rows, width), at the stepper's time of year."""
-    samples = stepper.model.samples
-    rows = samples.rows(stepper.dynamics.window - 1)
-    if stepper.cycle > 1:
-        distance = np.abs((samples.phase[rows] - stepper.phase + 0.5) % 1 - 0.5)
+def _histories(linear: LinearSteps) -> Array:
+    """The training states with their delays (rows, width), at the start's time of year."""
+    samples = linear.model.samples
+    rows = samples.rows(linear.dynamics.window - 1)
+    if linear.cycle > 1:
+        distance = np.abs((samples.phase[rows] - linear.phase + 0.5) % 1 - 0.5)
         rows = rows[distance <= distance.min() + 1 / 25]
-    return remembered(stepper.dynamics, samples, rows)[:, : stepper.width]
+    return remembered(linear.dynamics, samples, rows)[:, : linear.width]
 
 
 def _signs(model: Model, states: Array) -> Array:

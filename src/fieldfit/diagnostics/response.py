@@ -10,7 +10,7 @@ import xarray as xr
 
 from fieldfit.data.clock import UNITS, Clock
 from fieldfit.diagnostics.common import refusal
-from fieldfit.diagnostics.stepper import Stepper
+from fieldfit.diagnostics.linear_steps import LinearSteps
 from fieldfit.errors import DataError
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
@@ -37,11 +37,11 @@ def forced_response(model: Model, forcing: Any, *, start: int = 1) -> xr.Dataset
     forcing's times, from rest. The attribute `captured` is the share of the forcing's variance
     that lies in the model's modes; the rest has no effect.
     """
-    stepper, encoding = Stepper(model, start), model.encoding
+    linear, encoding = LinearSteps(model, start), model.encoding
     given = _as_dataset(model, forcing, "forcing")
     states, captured = _project(model, _without_rate_units(model, given))
     if "time" not in given.dims:
-        result = encoding.maps(states @ _steady_gain(stepper).T, ["time"], stepper.coords)
+        result = encoding.maps(states @ _steady_gain(linear).T, ["time"], linear.coords)
         return result.isel(time=0).assign_attrs(captured=captured)
 
     if "time" in given.coords:
@@ -50,14 +50,14 @@ def forced_response(model: Model, forcing: Any, *, start: int = 1) -> xr.Dataset
         if (np.diff(ticks) != 1).any():
             gap = given["time"].values[np.argmax(np.diff(ticks) != 1)]
             raise DataError(f"The forcing has a gap after {gap}. Give it at every step of {clock}.")
-        stepper.phase = encoding.season.phase(clock, ticks[:1])[0]
-    pushes, response = _pushes(stepper), np.zeros((len(states), stepper.width))
+        linear.phase = encoding.season.phase(clock, ticks[:1])[0]
+    pushes, response = _pushes(linear), np.zeros((len(states), linear.width))
     for step, force in enumerate(states[:-1]):
         response[step + 1] = (
-            stepper.matrix(step) @ response[step] + pushes[stepper.place(step)] @ force
+            linear.matrix(step) @ response[step] + pushes[linear.place(step)] @ force
         )
     coords = {"time": given["time"].variable} if "time" in given.coords else {}
-    result = encoding.maps(response[:, : stepper.size], ["time"], coords)
+    result = encoding.maps(response[:, : linear.size], ["time"], coords)
     return result.assign_attrs(captured=captured)
 
 
@@ -67,42 +67,42 @@ def required_forcing(model: Model, response: Any, *, start: int = 1) -> xr.Datas
     `response` is given as `forced_response` takes a steady forcing, which this function undoes.
     The attribute `captured` is the share of its variance that the model's modes can make.
     """
-    stepper, given = Stepper(model, start), _as_dataset(model, response, "response")
+    linear, given = LinearSteps(model, start), _as_dataset(model, response, "response")
     if "time" in given.dims:
         raise DataError("The response varies in time. Select one time, or take a mean.")
     states, captured = _project(model, given)
-    force = np.linalg.solve(_steady_gain(stepper), states.T).T
-    result = model.encoding.maps(force, ["time"], stepper.coords).isel(time=0)
+    force = np.linalg.solve(_steady_gain(linear), states.T).T
+    result = model.encoding.maps(force, ["time"], linear.coords).isel(time=0)
     for array in result.data_vars.values():
         units, unit = array.attrs.get("units"), model.encoding.clock.unit
         array.attrs = {"units": f"{units}/{unit}"} if units and unit else {}
     return result.assign_attrs(captured=captured)
 
 
-def _pushes(stepper: Stepper) -> list[Array]:
+def _pushes(linear: LinearSteps) -> list[Array]:
     """For each step of the cycle, (width, size): what a forcing held during it has added."""
-    size = stepper.size
-    if stepper.width > size:
+    size = linear.size
+    if linear.width > size:
         # With delays there is no B to say what happens within a step.
-        return [np.eye(stepper.width, size) * stepper.duration] * stepper.cycle
+        return [np.eye(linear.width, size) * linear.duration] * linear.cycle
     pushes = []
-    for step in range(stepper.cycle):
-        joined = np.block([[stepper.rates(step), np.eye(size)], [np.zeros((size, 2 * size))]])
-        pushes.append(scipy.linalg.expm(joined)[:size, size:] * stepper.duration)
+    for step in range(linear.cycle):
+        joined = np.block([[linear.rates(step), np.eye(size)], [np.zeros((size, 2 * size))]])
+        pushes.append(scipy.linalg.expm(joined)[:size, size:] * linear.duration)
     return pushes
 
 
-def _steady_gain(stepper: Stepper) -> Array:
+def _steady_gain(linear: LinearSteps) -> Array:
     """Shape (size, size): from a steady forcing to the response that repeats every cycle."""
-    pushes = _pushes(stepper)
-    if stepper.leading_rate() >= 0:
+    pushes = _pushes(linear)
+    if linear.leading_rate() >= 0:
         cause = "has a mode that doesn't decay, so a steady forcing has no equilibrium"
-        raise refusal(stepper.model, cause, "Give `forced_response` a forcing along `time`")
-    product, gain = np.eye(stepper.width), np.zeros((stepper.width, stepper.size))
-    for step in range(stepper.cycle):
-        product = stepper.matrix(step) @ product
-        gain = stepper.matrix(step) @ gain + pushes[step]
-    return np.linalg.solve(np.eye(stepper.width) - product, gain)[: stepper.size]
+        raise refusal(linear.model, cause, "Give `forced_response` a forcing along `time`")
+    product, gain = np.eye(linear.width), np.zeros((linear.width, linear.size))
+    for step in range(linear.cycle):
+        product = linear.matrix(step) @ product
+        gain = linear.matrix(step) @ gain + pushes[step]
+    return np.linalg.solve(np.eye(linear.width) - product, gain)[: linear.size]
 
 
 def _as_dataset(model: Model, given: Any, what: str) -> xr.Dataset:

@@ -7,7 +7,8 @@ import scipy
 import xarray as xr
 
 from fieldfit.diagnostics.common import names_and_scales, samples_of, timed, whole_steps
-from fieldfit.diagnostics.stepper import Stepper, linear_rates
+from fieldfit.diagnostics.linear_steps import LinearSteps
+from fieldfit.diagnostics.refits import linear_rates
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 
@@ -38,7 +39,7 @@ def tau_test(model: Model, lags: Any = None, *, data: Any = None) -> xr.Dataset:
     state); `missed`, the share of the variance that a fit at that lag explains and the model
     doesn't; its `p_value`; and `passed`, at the 5% level for all the lags together.
     """
-    dynamics, samples = Stepper(model).dynamics, samples_of(model, data)
+    dynamics, samples = LinearSteps(model).dynamics, samples_of(model, data)
     size, stride = dynamics.size, dynamics.stride
     if lags is None:
         longest = min(max(12, 2 * getattr(model.method, "lag", 1)), samples.age.max() // 4)

@@ -46,7 +46,8 @@ def along(axis: Axis, coordinate: xr.DataArray) -> Array:
     values, name = positions(coordinate)
     axis.set_label_text(name)
     if values.dtype.kind == "M":
-        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+        inches = axis.axes.bbox.width / axis.axes.figure.dpi
+        locator = dates.AutoDateLocator(minticks=2, maxticks=8 if inches > 4 else 5)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
     elif coordinate.dtype.kind != values.dtype.kind == "i":

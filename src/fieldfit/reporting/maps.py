@@ -45,9 +45,12 @@ def field(
     ax.set_title(plain(where.strip(" .")), loc="right", fontsize="small")
     pair = horizontal(values)
     if pair is None:
-        ax.axhline(0, color=GREY, linewidth=0.6, visible=signed)
-        x = along(ax.xaxis, values[values.dims[0]])
-        ax.plot(x, values.values, color=COLOURS[0], marker="o" if values.size < 20 else "")
+        if signed:
+            ax.axhline(0, color=GREY, linewidth=0.6)
+        places = values[values.dims[0]]
+        # No line joins places that have only names.
+        form = "o" if places.dtype.kind in "OSUT" else "-o" if values.size < 20 else "-"
+        ax.plot(along(ax.xaxis, places), values.values, form, color=COLOURS[0])
         ax.set_ylabel(label(values))
         return
 

@@ -35,7 +35,7 @@ def steps(findings: Findings) -> Drawn:
         series, where = response.isel(cell), place(response, cell)
         series = series[: _settled(series.values - series.values[-1])]
         source = series["input"].item()
-        series.attrs = _per(units_of(model, variable.name), units_of(model, source))
+        series.attrs = _per(units_of(model, variable.name), units_of(model, source) or "unit")
         plots.curves(series, ax)
         ax.set_title(plain(f"From {source}" + f", at {where}" * bool(where)))
     caption = "The change after a small step of each input from its mean, per unit of that input."
@@ -65,7 +65,7 @@ def kernels(findings: Findings) -> Drawn:
         shown["h2"] = found["h2"].isel(cell.index_by_dim)
     figure, axes = panels(1, len(shown), 2.9)
     for ax, (name, kernel) in zip(axes, shown.items(), strict=True):
-        divisors = [units_of(model, names[0]), encoding.clock.unit] * int(name[1])
+        divisors = [units_of(model, names[0]) or "unit", encoding.clock.unit] * int(name[1])
         kernel.attrs = _per(units_of(model, variable.name), *divisors)
         plots.field(kernel, ax, signed=name != "h0")
         at_cell = cell.place and not set(variable.dims) <= set(kernel.dims)

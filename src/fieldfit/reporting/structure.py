@@ -5,8 +5,8 @@ import xarray as xr
 
 from fieldfit import diagnostics
 from fieldfit.diagnostics.common import names_and_scales, spread_rows, time_in_words
+from fieldfit.diagnostics.linear_steps import is_linear
 from fieldfit.diagnostics.long_run import free_run
-from fieldfit.diagnostics.stepper import is_linear
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.reporting import maps, plots

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from fieldfit import diagnostics
-from fieldfit.diagnostics.stepper import is_linear
+from fieldfit.diagnostics.linear_steps import is_linear
 from fieldfit.errors import DataError, DivergenceError
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow

@@ -11,18 +11,15 @@ from fieldfit.diagnostics.common import (
     FIT_LINEAR,
     check_count,
     delays,
-    refit,
     refusal,
     remembered,
     whole_steps,
     with_feedback,
 )
-from fieldfit.errors import DataError
+from fieldfit.diagnostics.refits import settings_with_real_rates
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import Dynamics
-from fieldfit.methods.linear import Linear
-from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import season_of
@@ -40,22 +37,7 @@ def is_linear(dynamics: Dynamics) -> bool:
     return all(sum(variable < first_harmonic for variable in term) <= 1 for term in used)
 
 
-def linear_rates(model: Model, samples: Samples, size: int, lag: int) -> Array | None:
-    """B (size, size) per step, as `Linear` finds it with these settings; None if none is real."""
-    try:
-        equation = refit(_linear(model, size, lag), samples).equation()
-    except DataError:
-        return None
-    right = equation.right
-    return right.jacobian(right.origin)[:, :size] if equation.left == "tendency" else None
-
-
-def _linear(model: Model, size: int, lag: int) -> Linear:
-    constant = getattr(model.method, "constant", model.samples.input_count > 0)
-    return Linear(model.samples.modes_setting(size), lag, constant)
-
-
-class Stepper:
+class LinearSteps:
     """The matrices that advance a linear model's states and delays from a time of year.
 
     Attributes
@@ -161,7 +143,7 @@ class Stepper:
         values = np.linalg.eigvals(self.matrix(step))
         if np.any((values.imag == 0) & (values.real <= 0)):
             cause = "has no real B, because G has a negative eigenvalue (a Nyquist mode)"
-            raise refusal(self.model, cause, _settings_with_real_rates(self.model))
+            raise refusal(self.model, cause, settings_with_real_rates(self.model))
         jacobian = self.jacobian(step)
         if count and (jacobian.shape[1] < size + 2 * count or jacobian[:, size + count :].any()):
             raise refusal(self.model, "takes its inputs at other delays than 1", FIT_LINEAR)
@@ -177,18 +159,3 @@ class Stepper:
         inverse = np.linalg.inv(vectors)
         modal = inverse @ self.kicks(0) @ inverse.conj().T / gain
         return (vectors @ modal @ vectors.conj().T).real
-
-
-def _settings_with_real_rates(model: Model) -> str:
-    """The nearest settings of `Linear` that are found, by fitting them, to have a real B."""
-    samples, size, lag = model.samples, model.dynamics.size, getattr(model.method, "lag", 1)
-    other_lags = [(size, other) for other in [*range(lag - 1, 0, -1), *range(lag + 1, lag + 4)]]
-    fewer_modes = [(fewer, lag) for fewer in range(size - 1, 0, -1)[:40] if samples.reduced]
-    working = []
-    for tries in (other_lags, fewer_modes):
-        real = (pair for pair in tries if linear_rates(model, samples, *pair) is not None)
-        working += [f"ff.{_linear(model, *pair)}" for pair in itertools.islice(real, 1)]
-    if not working:
-        return "No nearby lag has one either: use `propagator`, or data with a shorter step"
-    part = "these data" if model.training.count == len(samples) else "the end of these data"
-    return f"On {part}, {' or '.join(working)} has one"
