@@ -157,6 +157,15 @@ def test_each_run_gets_its_offset():
     assert rms(errors(model, wiener(300, 9, offset=-4))) < 0.02
 
 
+def test_one_training_run_allows_for_another_ambient(exact):
+    assert rms(errors(exact, wiener(300, 9, offset=6), 100)) < 1e-3
+    with pytest.raises(ff.DataError, match="offset by"):
+        errors(exact, wiener(300, 9, offset=60), 100)
+    mismatched = wiener(300, 9).assign(u=5 - wiener(300, 9)["u"])
+    with pytest.raises(ff.DataError, match="from any response"):
+        errors(exact, mismatched, 200)
+
+
 def test_scattered_gaps_are_bridged():
     data = wiener(noise=0.02)
     data["y"][::40] = np.nan
@@ -187,8 +196,9 @@ def test_the_rod_on_unseen_inputs(rod):
 
 
 @pytest.mark.parametrize("samples", [1, 10, 300])
-def test_the_cold_rod_is_refused(rod, samples):
-    cold = ff.systems.catalytic_rod(np.zeros(samples + 1), points=15).isel(time=slice(samples))
+@pytest.mark.parametrize("coolant", [np.zeros(301), ff.systems.steps(301, -0.3, 0.1, rng=0)])
+def test_the_cold_rod_is_refused(rod, samples, coolant):
+    cold = ff.systems.catalytic_rod(coolant[: samples + 1], points=15).isel(time=slice(samples))
     with pytest.raises(ff.DataError, match="can't reproduce the history"):
         rod[1].simulate(cold, inputs=np.zeros(5))
 

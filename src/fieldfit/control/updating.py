@@ -9,9 +9,9 @@ import numpy as np
 from fieldfit.diagnostics.common import refusal
 from fieldfit.errors import DataError
 from fieldfit.fitting import KEPT_SAMPLES
-from fieldfit.methods.samples import Samples
+from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.methods.volterra_fit import tolerance_of
-from fieldfit.methods.volterra_series import BY_SAMPLE, WINDOW, VolterraSeries, segments
+from fieldfit.methods.volterra_series import WINDOW, VolterraSeries, segments
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
@@ -71,6 +71,7 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
         gaps=was.gaps + added.gaps,
         last=added.last,
         input_limits=limits,
+        trailing_inputs=None,
         notes=tuple(dict.fromkeys([*was.notes, _NOTE])),
     )
     return replace(

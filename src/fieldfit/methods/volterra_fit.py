@@ -315,13 +315,12 @@ class Regression:
             self.structure.initial,
             axes * np.sqrt(squares.clip(0)),
             float(np.linalg.norm(offsets) / len(offsets) ** 0.5) if self.structure.offset else None,
+            float(np.linalg.norm(states) / len(states) ** 0.5),
         )
         if held_out is not None:
             return dynamics
         # No history is refused for a misfit that the training data have too, or that is slight.
-        tolerance = max(
-            0.5 * np.sqrt(np.mean(states**2) * size), tolerance_of(np.concatenate(errors))
-        )
+        tolerance = max(dynamics.spread, tolerance_of(np.concatenate(errors)))
         information = moments.gram[: moments.width, : moments.width] + np.diag(
             penalty * moments.count
         )

@@ -10,10 +10,9 @@ import numpy as np
 
 from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.methods.interface import Candidate, Complexity, Contest, Dynamics
-from fieldfit.methods.samples import Samples
+from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.methods.volterra_fit import Experiment, Regression, Structure
 from fieldfit.methods.volterra_poles import Poles, PoleSearch
-from fieldfit.methods.volterra_series import BY_SAMPLE
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.filters import FilterBank, repeated, state_count
 

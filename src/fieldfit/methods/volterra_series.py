@@ -25,7 +25,11 @@ WINDOW, RECENT = 200, 32
 _REACH = 4.0
 _ITERATIONS, _TELLING_STATES, _TELLING_ROWS = 8, 12, 64
 _BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
-BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")
+# A run may lie this many of the data's standard deviations off, and still be in the same regime.
+_FARTHEST_OFFSET = 8.0
+# An offset that training never needed takes this many samples, and this share of their variation
+# is the most that may remain unexplained.
+_FEWEST, _UNEXPLAINED = 20, 0.5
 
 
 class Segment(NamedTuple):
@@ -59,11 +63,29 @@ def inputs_before(initial: str, rest: Array, inputs: Array, steps: int) -> Array
     return (rest if initial == "rest" else inputs[0])[None]
 
 
+class _Match(NamedTuple):
+    """The filters' outputs along a history, its offset, and the errors that remain."""
+
+    vectors: Array
+    offset: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, series: Expansion, vectors: Array, outputs: Array, shifted: bool) -> "_Match":
+        errors = outputs - series(vectors)
+        offset = errors.mean(axis=0) * shifted
+        return cls(vectors, offset, errors - offset)
+
+    @property
+    def misfit(self) -> float:
+        return float(np.median(np.linalg.norm(self.errors[-RECENT:], axis=1)))
+
+
 @dataclass(frozen=True, eq=False)
 class VolterraSeries:
     """`s[k] = series(filtered inputs[k]) + offset + e[k]`, with `e[k] = redness e[k-1] + noise`.
 
-    It remembers the state of the filters, then the offset if it has one, then e.
+    It remembers the state of the filters, then the offset, then e.
 
     Attributes
     ----------
@@ -76,7 +98,9 @@ class VolterraSeries:
     scatter
         Shape (filters, filters): a root of the mean square of the filters' outputs in training.
     offset
-        The size of the training runs' offsets, or None for a model without them.
+        The size of the training runs' offsets, or None if they had none.
+    spread
+        The size of the training states.
     tolerance
         The largest misfit to a history that it accepts, or None for any.
     information
@@ -91,6 +115,7 @@ class VolterraSeries:
     initial: str
     scatter: Array
     offset: float | None
+    spread: float
     tolerance: float | None = None
     information: Array | None = None
 
@@ -113,9 +138,6 @@ class VolterraSeries:
 
     def start(self, samples: Samples, at: Array) -> Array:
         bank, states = self.bank, np.empty((len(at), len(self._transition)))
-        # An offset is a mean over the whole window, all of which a transient must have left.
-        length = RECENT if self.offset is None else WINDOW
-        settled = bank.settling() + length
         for rows, steps, inputs in segments(samples):
             wanted = np.flatnonzero((at >= rows.start) & (at < rows.stop))
             if not wanted.size:
@@ -126,34 +148,59 @@ class VolterraSeries:
             vectors = bank.after(level[None], inputs[: steps[ends.max() - 1] + 1])
             for number, end in zip(wanted, ends, strict=True):
                 step = steps[end - 1]
-                some = slice(max(0, end - (length if step >= settled else WINDOW)), end)
-                if step >= settled:
-                    seen = vectors[steps[some]]
-                else:
-                    seen = self._with_transient(inputs[: step + 1], outputs[some], steps[some])
-                offset, errors = self._misfit(self.series, seen, outputs[some])
-                self._check(offset, errors)
+                match = self._matched(inputs[: step + 1], vectors, steps[:end], outputs[:end])
                 line = bank.lift(padded[step : step + bank.line]).ravel()
-                kept = offset[: 0 if self.offset is None else None]
-                states[number] = np.concatenate([seen[-1, bank.direct :], line, kept, errors[-1]])
+                filters = match.vectors[-1, bank.direct :]
+                states[number] = np.concatenate([filters, line, match.offset, match.errors[-1]])
         return states
 
-    def _misfit(self, series: Expansion, vectors: Array, outputs: Array) -> tuple[Array, Array]:
-        errors = outputs - series(vectors)
-        offset = errors.mean(axis=0) * (self.offset is not None)
-        return offset, errors - offset
+    def _matched(self, inputs: Array, vectors: Array, steps: Array, outputs: Array) -> _Match:
+        """How the model best explains the end of a history, unless it can't."""
+
+        def match(shifted: bool) -> _Match:
+            some = slice(-WINDOW if shifted else -RECENT, None)
+            if steps[some][0] >= self.bank.settling():
+                return _Match.of(self.series, vectors[steps[some]], outputs[some], shifted)
+            seen = self._with_transient(inputs, outputs[-WINDOW:], steps[-WINDOW:], shifted)
+            return _Match.of(self.series, seen, outputs[-WINDOW:], shifted)
+
+        found, usual = match(self.offset is not None), np.sqrt(self.variances.sum())
+        if self.offset is None and found.misfit > 4 * usual and len(steps) >= _FEWEST:
+            # Another day's ambient, say, which a single training run could not show.
+            shifted, variation = match(True), np.linalg.norm(outputs[-WINDOW:].std(axis=0))
+            if shifted.misfit < min(found.misfit / 2, _UNEXPLAINED * variation):
+                found = shifted
+        if self.tolerance is None:
+            return found
+        # An offset may only be making up for a slow filter's state, so the outputs must be far too.
+        offset = (
+            min(map(np.linalg.norm, (found.offset, outputs[-WINDOW:].mean(axis=0)))) / self.spread
+        )
+        if offset > _FARTHEST_OFFSET + 10 * (self.offset or 0.0) / self.spread:
+            cause = f"it is offset by {offset:.3g} of the training data's standard deviations"
+        elif not found.misfit <= self.tolerance:
+            cause = (
+                f"its end lies {found.misfit / self.spread:.3g} standard deviations from any "
+                f"response to its inputs (the limit is {self.tolerance / self.spread:.2g})"
+            )
+        else:
+            return found
+        raise DataError(
+            f"The model can't reproduce the history: {cause}. A Volterra series holds in one "
+            "regime only. Start where it was trained, or fit it to runs like this one too."
+        )
 
     @cached_property
     def _leading(self) -> Expansion:
         """The series of the states that a starting state is estimated from."""
         return replace(self.series, coefficients=self.series.coefficients[:_TELLING_STATES])
 
-    def _with_transient(self, inputs: Array, outputs: Array, steps: Array) -> Array:
+    def _with_transient(self, inputs: Array, outputs: Array, steps: Array, shifted: bool) -> Array:
         """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest."""
         series, states = self._leading, slice(_TELLING_STATES)
         usual = self.variances[states] + 1e-6 * self.variances.max() + 1e-24
         forced, outputs = self.trace(inputs)[steps], outputs[:, states]
-        errors = self._misfit(series, forced, outputs)[1]
+        errors = _Match.of(series, forced, outputs, shifted).errors
         if self.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
             return forced
         effect, count = self._effect(steps), len(self.scatter)
@@ -165,9 +212,9 @@ class VolterraSeries:
         guess = np.zeros(count)
         for _ in range(_ITERATIONS):
             vectors = forced[rows] + effect[rows] @ guess
-            errors = self._misfit(series, vectors, outputs[rows])[1]
+            errors = _Match.of(series, vectors, outputs[rows], shifted).errors
             slopes = series.jacobian(vectors) @ effect[rows]
-            if self.offset is not None:
+            if shifted:
                 slopes -= slopes.mean(axis=0)
             # A history that is noisier than the training data is trusted less.
             weights = (np.maximum(usual, np.mean(errors**2, axis=0)) * crowding) ** -0.5
@@ -189,20 +236,6 @@ class VolterraSeries:
         moved = (powers @ self.scatter.reshape(len(a), -1)).reshape(len(steps), count, count)
         return np.pad(moved, ((0, 0), (self.bank.direct, 0), (0, 0)))
 
-    def _check(self, offset: Array, errors: Array) -> None:
-        if self.tolerance is None:
-            return
-        misfit = float(np.median(np.linalg.norm(errors[-RECENT:], axis=1)))
-        if np.linalg.norm(offset) > self.tolerance + 20 * (self.offset or 0.0):
-            misfit = float(np.linalg.norm(offset))
-        if not misfit <= self.tolerance:
-            raise DataError(
-                f"The model can't reproduce the history: its last {min(len(errors), RECENT)} "
-                f"sample(s) lie {misfit:.3g} standard deviations from any response to their inputs "
-                f"(the limit is {self.tolerance:.2g}). A Volterra series holds in one regime only: "
-                "start where it was trained, or fit it to data from this regime."
-            )
-
     def run(
         self,
         state: Array,
@@ -216,8 +249,7 @@ class VolterraSeries:
         if not np.abs(values).max() < DIVERGED:
             start, step, _ = np.argwhere(~(np.abs(values) < DIVERGED))[0].tolist()
             raise DivergenceError(f"the run diverged at step {step + 1}", step + 1, start)
-        if self.offset is not None:
-            values += state[:, None, memory:-size]
+        values += state[:, None, memory:-size]
         if not members:
             steps = min(values.shape[1], int(-40 / np.log(self.redness.max() + 1e-9)) + 1)
             fading = self.redness ** np.arange(1, steps + 1)[:, None]
@@ -232,7 +264,7 @@ class VolterraSeries:
     @cached_property
     def _transition(self) -> Array:
         """The matrix that takes [state, channels] to the next state."""
-        kept = np.append(np.ones(0 if self.offset is None else self.size), self.redness)
+        kept = np.append(np.ones(self.size), self.redness)
         filters, memory = self.bank.transition, len(self.bank.transition)
         matrix = np.zeros((memory + len(kept), memory + len(kept) + self.bank.channels))
         matrix[:memory, :memory], matrix[:memory, memory + len(kept) :] = np.hsplit(
