@@ -150,7 +150,7 @@ def silverbox(folder: Path) -> None:
         method = ff.Volterra(3, "kautz", 6, 0.73 + 0.63j, ridge=ridge)
         model = ff.fit(data, method, inputs="u")
         fit, run = partial(ff.fit, data, method, inputs="u"), partial(free_run, model, data, 50)
-        ours[label] = np.array([fastest(fit), fastest(run)])
+        ours[label] = np.array([fastest(fit, 20), fastest(run, 20)])
         terms, error = model.coefficients.sizes["term"], 1000 * rms(errors(model, data, 50))
         print(f"Volterra, {label}, {terms} terms, {error:.2f} mV: {ours[label].round(4)}")
     for lags in (2, 3):
