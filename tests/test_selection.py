@@ -151,3 +151,8 @@ def test_ensembles_of_a_wrong_model_are_widened():
     )
     assert textbook[-1] < 0.8
     assert np.all((calibrated > 0.84) & (calibrated < 0.95))
+
+
+def test_no_candidate_is_scored_on_its_own_training_data():
+    noise = np.random.default_rng(0).standard_normal((300, 30))
+    assert ff.fit(noise, ff.Automatic(modes=False)).candidates["error"].min() > 0.99

@@ -211,6 +211,8 @@ def _gain(rival: _Entry, entry: _Entry) -> tuple[float, float]:
 
 
 def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
+    if len(ranked) == 1:
+        return "It was the only candidate that suited these data and settings."
     if winner is best:
         reason = f"It had the lowest held-out error of {len(ranked)} candidates"
         if failed := ranked.index(best):
