@@ -16,9 +16,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import fieldfit as ff
-from fieldfit.reporting.evidence import _longest_spell
 from fieldfit.reporting.text import explanation
 from fieldfit.reporting.trial import Trial
+from fieldfit.validation.skill import longest_spell
 
 
 class Parsed(HTMLParser):
@@ -218,10 +218,10 @@ def test_explaining_needs_no_matplotlib():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_a_verdict_gives_the_longest_spell():
+def test_a_verdict_gives_thelongest_spell():
     ahead = np.array([True, False, True, True, True, False])
-    assert _longest_spell(ahead, np.arange(1, 7)) == (3, 5)
-    assert _longest_spell(ahead & False, np.arange(1, 7)) is None
+    assert longest_spell(ahead, np.arange(1, 7)) == (3, 5)
+    assert longest_spell(ahead & False, np.arange(1, 7)) is None
 
 
 def test_skill_is_drawn_by_start_month(sea_skill, ax):

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from fieldfit.data.read import as_runs
 from fieldfit.data.region import Region
 from fieldfit.encoding import learn_encoding
-from fieldfit.errors import DataError
+from fieldfit.errors import DataError, check_count
 from fieldfit.methods.automatic import Automatic
-from fieldfit.methods.interface import Method
+from fieldfit.methods.interface import Dynamics, Method
+from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.selection import select
 from fieldfit.summary import Training
-from fieldfit.targets import target_of
+from fieldfit.targets import Target, target_of
 
 KEPT_SAMPLES = 10_000
 
@@ -59,8 +59,8 @@ def fit(
     method = Automatic() if method is None else method
     if isinstance(method, type) or not hasattr(method, "offer"):
         raise DataError(f"The method is {method!r}. Give one such as ff.Linear(), or leave it out.")
-    if horizon is not None and (not isinstance(horizon, Integral) or horizon < 1):
-        raise DataError(f"horizon={horizon!r}: give a whole number of steps, at least 1.")
+    if horizon is not None:
+        check_count("horizon", horizon, 1)
     runs = as_runs(data, dt=dt)
     names = [inputs] if isinstance(inputs, str) else list(inputs)
     encoding, record, samples = learn_encoding(runs, names, method.modes, season, weights)
@@ -74,3 +74,8 @@ def fit(
     trailing = record.inputs_after(samples.run[-1], samples.tick[-1])
     training = replace(training, trailing_inputs=trailing)
     return Model(winner.settings, dynamics, encoding, samples.last(KEPT_SAMPLES), training, choice)
+
+
+def refit(method: Method, samples: Samples) -> Dynamics:
+    """What a method makes of samples that are already encoded."""
+    return select(method, samples, Target.all_states(samples), None, "")[1]

@@ -3,7 +3,6 @@
 import html
 import warnings
 from dataclasses import asdict, dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from fieldfit.data.layout import Coordinate, Layout, Variable
 from fieldfit.data.write import PathLike
 from fieldfit.encoding import Encoding
 from fieldfit.equations import coefficient_table, format_equations
-from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning
+from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning, check_count
 from fieldfit.launch import Launch, launch_after, launches, warn_outside
 from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.registry import SAVED
@@ -95,7 +94,7 @@ class Model:
         -------
         Dimensions `init`, `lead`, `member` if there are members, and then space.
         """
-        _check_counts(steps, members)
+        check_count("steps", steps, 1)
         generator = _generator(rng)
         results = []
         for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs):
@@ -153,7 +152,7 @@ class Model:
         results = []
         for launch in found:
             length = int(launch.input_ticks[-1] - launch.end) if steps is None else steps
-            _check_counts(length, members)
+            check_count("steps", length, 1)
             # The history's last rows may lack outputs; the result still begins with `inputs`.
             lead_in = 0 if inputs is None else int(launch.end - launch.ticks[0])
             run = self._run(launch, lead_in + length, members, generator)
@@ -176,6 +175,7 @@ class Model:
         self, launch: Launch, steps: int, members: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
         dynamics, encoding, stride = self.dynamics, self.encoding, self.dynamics.stride
+        check_count("members", members, 0)
         if steps % stride:
             raise DataError(
                 "G has a negative real eigenvalue (a Nyquist mode), so this model moves only in "
@@ -288,9 +288,3 @@ def _generator(rng: Seed) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise DataError(f"rng={rng!r}: give a seed of at least 0, or a generator.") from None
-
-
-def _check_counts(steps: object, members: object) -> None:
-    for name, value, least in (("steps", steps, 1), ("members", members, 0)):
-        if not isinstance(value, Integral) or int(value) < least:
-            raise DataError(f"{name}={value!r}: give a whole number of at least {least}.")

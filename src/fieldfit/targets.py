@@ -34,6 +34,11 @@ class Target:
     truth: Array
     floor: float = 0.0
 
+    @classmethod
+    def all_states(cls, samples: Samples, floor: float = 0.0) -> "Target":
+        """Every state, on its own scale."""
+        return cls(np.eye(samples.size), samples.states, floor)
+
 
 def target_of(
     target: str | Region | None, encoding: Encoding, record: Record, samples: Samples
@@ -41,7 +46,7 @@ def target_of(
     """The `target` argument of `fit`, in terms of the samples' states."""
     basis = encoding.basis
     if target is None:
-        return Target(np.eye(samples.size), samples.states, basis.lost_variance)
+        return Target.all_states(samples, basis.lost_variance)
     if isinstance(target, Region):
         shares = region_shares(target, encoding)
         cells = np.flatnonzero(shares)
@@ -81,7 +86,7 @@ def region_variable(region: Region, layout: Layout) -> str:
     fields = [variable.name for variable in layout.variables if variable.dims]
     if region.variable is None and len(fields) != 1:
         raise DataError(
-            f"{region} needs one field to average, but the data have {len(fields)}. "
+            f"{region!r} needs one field to average, but the data have {len(fields)}. "
             f"Name a variable, out of {', '.join(layout.columns)}: as `variable` in the region, "
             "or as the target itself."
         )
@@ -96,7 +101,7 @@ def region_shares(region: Region, encoding: Encoding) -> Array:
     areas = layout.label(weights**2)[name]
     inside = xr.where(region.mask(areas), areas, 0.0).transpose(*areas.dims).values.ravel()
     if not inside.any():
-        raise DataError(f"{name!r} is masked or constant all over {region}. Widen the region.")
+        raise DataError(f"{name!r} is masked or constant all over {region!r}. Widen the region.")
     shares = np.zeros(layout.cells)
     shares[columns] = inside / inside.sum()
     return shares

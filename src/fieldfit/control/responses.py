@@ -8,8 +8,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fieldfit.control.stepper import Stepper
-from fieldfit.diagnostics.common import check_count, held_inputs, timed
-from fieldfit.errors import DataError
+from fieldfit.diagnostics.common import held_inputs, timed
+from fieldfit.errors import DataError, check_count
 from fieldfit.launch import warn_outside
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array

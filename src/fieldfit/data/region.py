@@ -77,6 +77,10 @@ class Region:
         named = [f"variable={self.variable!r}"] if self.variable else []
         return f"Region({', '.join(parts + named)})"
 
+    def __str__(self) -> str:
+        box = ", ".join(f"{name} {first:g} to {last:g}" for name, (first, last) in self.bounds)
+        return f"the mean{f' {self.variable}' if self.variable else ''} over {box or 'all cells'}"
+
     def mask(self, obj: xr.Dataset | xr.DataArray) -> xr.DataArray:
         """True inside the region, on the dimensions of the coordinates that it names."""
         inside = xr.DataArray(True)
@@ -92,7 +96,7 @@ class Region:
             inside = inside & within
             if not inside.any():
                 raise DataError(
-                    f"{self} holds no cell: {coord.name} runs from {float(values.min()):g} to "
+                    f"{self!r} holds no cell: {coord.name} runs from {float(values.min()):g} to "
                     f"{float(values.max()):g}. Widen the region."
                 )
         return inside.drop_attrs(deep=False).rename(None)

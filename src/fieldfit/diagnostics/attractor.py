@@ -8,7 +8,6 @@ import xarray as xr
 
 from fieldfit.diagnostics.common import (
     FIT_POLYNOMIAL,
-    check_count,
     delays,
     held_inputs,
     phases_after,
@@ -18,7 +17,7 @@ from fieldfit.diagnostics.common import (
     timed,
     with_feedback,
 )
-from fieldfit.errors import DivergenceError
+from fieldfit.errors import DivergenceError, check_count
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.model import Model

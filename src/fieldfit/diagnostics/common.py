@@ -1,7 +1,7 @@
 """What the diagnostics share: the states to work on, labels, and refusals."""
 
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -79,13 +79,6 @@ def whole_steps(model: Model, name: str, values: Any) -> Array:
             f"{steps[steps % stride > 0][0]}. Ask for multiples of {stride}, or fit with lag=1."
         )
     return steps
-
-
-def check_count(name: str, value: object, most: float = np.inf) -> None:
-    """Refuse all but a whole number from 1 to `most`."""
-    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        limit = f"from 1 to {most:,}" if most < np.inf else "of at least 1"
-        raise DataError(f"{name}={value!r}: give a whole number {limit}.")
 
 
 def held_inputs(model: Model, inputs: Mapping[str, float] | None) -> Array:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from fieldfit.diagnostics.common import check_count, held_inputs, refusal, timed
+from fieldfit.diagnostics.common import held_inputs, refusal, timed
+from fieldfit.errors import check_count
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
 
@@ -43,7 +44,7 @@ def kernels(
     if steps is None:
         room = int(np.sqrt(_USUAL_VALUES / cells) / bank.inputs)
         steps = max(2, min(bank.settling(1e-3) + 1, _USUAL_STEPS, room))
-    check_count("steps", steps, max(2, int(np.sqrt(_MOST_VALUES / cells) / bank.inputs)))
+    check_count("steps", steps, most=max(2, int(np.sqrt(_MOST_VALUES / cells) / bank.inputs)))
     level = held_inputs(model, {**dict.fromkeys(names, 0.0), **(about or {})})
     state, series = bank.steady(level), dynamics.series
     vector = state[bank.variables]

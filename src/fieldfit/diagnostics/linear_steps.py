@@ -9,7 +9,6 @@ import scipy
 
 from fieldfit.diagnostics.common import (
     FIT_LINEAR,
-    check_count,
     delays,
     refusal,
     remembered,
@@ -17,6 +16,7 @@ from fieldfit.diagnostics.common import (
     with_feedback,
 )
 from fieldfit.diagnostics.refits import settings_with_real_rates
+from fieldfit.errors import check_count
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import Dynamics
@@ -61,7 +61,7 @@ class LinearSteps:
         self.duration = self.dynamics.stride * model.encoding.clock.step
         season, self.period = model.encoding.season, model.samples.period or 1.0
         parts = 12 if season.annual or season.period is None else int(np.ceil(self.period))
-        check_count("start", start, parts)
+        check_count("start", start, most=parts)
         # The first time of the data's own lattice that lies in the month or step asked for.
         wanted = (start - 1) / (12 if season.annual else self.period)
         known = model.samples.phase[-1]

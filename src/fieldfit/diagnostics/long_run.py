@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.diagnostics.common import (
-    check_count,
     names_and_scales,
     phases_after,
     samples_of,
@@ -15,7 +14,7 @@ from fieldfit.diagnostics.common import (
     timed,
 )
 from fieldfit.diagnostics.linear_steps import LinearSteps, is_linear
-from fieldfit.errors import DivergenceError
+from fieldfit.errors import DivergenceError, check_count
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.stability import is_growing
 from fieldfit.methods.volterra_series import VolterraSeries

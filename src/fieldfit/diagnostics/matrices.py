@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import xarray as xr
 
-from fieldfit.diagnostics.common import check_count, names_and_scales, refusal, timed, whole_steps
+from fieldfit.diagnostics.common import names_and_scales, refusal, timed, whole_steps
 from fieldfit.diagnostics.linear_steps import LinearSteps
+from fieldfit.errors import check_count
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 

@@ -2,21 +2,12 @@
 
 import itertools
 
-import numpy as np
-
 from fieldfit.errors import DataError
-from fieldfit.methods.interface import Dynamics, Method
+from fieldfit.fitting import refit
 from fieldfit.methods.linear import Linear
 from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
-from fieldfit.selection import select
-from fieldfit.targets import Target
-
-
-def refit(method: Method, samples: Samples) -> Dynamics:
-    """What a method whose settings are all given makes of other samples."""
-    return select(method, samples, Target(np.eye(samples.size), samples.states), None, "")[1]
 
 
 def linear_rates(model: Model, samples: Samples, size: int, lag: int) -> Array | None:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from numbers import Integral
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from fieldfit.errors import DataError
+from fieldfit.errors import DataError, check_count
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
@@ -155,13 +154,8 @@ def check_counts(method: object, **lowest: int) -> None:
     """Refuse settings that are neither None nor a whole number from their lowest value up."""
     for name, least in lowest.items():
         value = getattr(method, name)
-        if value is None or (name == "modes" and value is False):
-            continue
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise DataError(
-                f"{type(method).__name__}({name}={value!r}): {name} must be a whole number of at "
-                f"least {least}. Leave it out to have it chosen from the data."
-            )
+        if value is not None and not (name == "modes" and value is False):
+            check_count(name, value, least)
 
 
 def check_terms(count: int) -> None:

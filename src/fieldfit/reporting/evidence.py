@@ -18,7 +18,7 @@ from fieldfit.reporting.picture import Picture, map_panels, panels
 from fieldfit.reporting.text import rounded
 from fieldfit.reporting.trial import Trial
 from fieldfit.results import lead_coordinate
-from fieldfit.validation.skill import Skill
+from fieldfit.validation.skill import Skill, Spell, longest_spell
 
 # Without intervals, a smaller gain than this over a reference forecast is not called skill.
 _LEAST_GAIN = 0.02
@@ -31,7 +31,6 @@ _REFITTED = (
     "settings and spread come from the whole record, so this is a little optimistic."
 )
 # The first and the last of some leads in a row, if there are any.
-Spell = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -75,12 +74,6 @@ def _seen(model: Model) -> str:
     return f"the first {model.training.count:,} samples (up to {model.training.last})"
 
 
-def _longest_spell(ahead: Array, lead: Array) -> Spell:
-    edges = np.flatnonzero(np.diff(ahead, prepend=False, append=False)).reshape(-1, 2)
-    spells = [(lead[begin], lead[end - 1]) for begin, end in edges]
-    return spells[np.diff(edges).argmax()] if spells else None
-
-
 def _verdict(model: Model, target: str, spells: list[Spell], lead: Array) -> str:
     """The sentence, given the spell in which the model beats each of the references."""
 
@@ -113,7 +106,7 @@ def _estimated(model: Model, errors: Array, target: str, basis: str) -> Evidence
         f"The error of {target}, as a share of climatology's over all leads. Persistence forecasts "
         "no change, and climatology no anomaly."
     )
-    spells = [_longest_spell(errors[0] < (1 - _LEAST_GAIN) * e, lead.values) for e in errors[1:]]
+    spells = [longest_spell(errors[0] < (1 - _LEAST_GAIN) * e, lead.values) for e in errors[1:]]
     verdict = _verdict(model, target, spells, lead.values)
     basis += f" Any gain above {_LEAST_GAIN:.0%} counts here; only a validation tests it for noise."
     return Evidence(verdict, basis, target, horizon, (Picture("Skill by lead", caption, figure),))

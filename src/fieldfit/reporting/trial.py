@@ -11,8 +11,8 @@ import xarray as xr
 from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
 from fieldfit.diagnostics.common import history_needed
-from fieldfit.diagnostics.refits import refit
 from fieldfit.errors import DataError, ExtrapolationWarning
+from fieldfit.fitting import refit
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
 from fieldfit.model import Model

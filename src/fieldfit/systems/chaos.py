@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fieldfit.errors import DataError
-from fieldfit.systems.checks import Seed, as_start, check_count, check_positive
+from fieldfit.errors import DataError, check_count
+from fieldfit.systems.checks import Seed, as_start, check_positive
 from fieldfit.systems.stepping import Map, exponential, orbit, runge_kutta
 
 

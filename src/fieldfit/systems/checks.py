@@ -8,12 +8,6 @@ from fieldfit.errors import DataError
 Seed = int | np.random.Generator | None
 
 
-def check_count(name: str, value: int, least: int = 1) -> None:
-    """Refuse anything but a whole number of at least `least`."""
-    if not isinstance(value, int | np.integer) or value < least:
-        raise DataError(f"{name} is {value!r}. Give a whole number of at least {least}.")
-
-
 def check_positive(name: str, value: float) -> None:
     """Refuse anything but a finite number above zero."""
     if not 0 < value < np.inf:

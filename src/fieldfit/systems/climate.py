@@ -4,7 +4,8 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from fieldfit.systems.checks import Seed, check_count
+from fieldfit.errors import check_count
+from fieldfit.systems.checks import Seed
 
 LATITUDE, LONGITUDE = np.arange(-87.5, 90, 5), np.arange(2.5, 360, 5)
 # Each is (latitude, longitude, half-width in latitude, half-width in longitude).

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fieldfit.systems.checks import as_inputs, check_count
+from fieldfit.errors import check_count
+from fieldfit.systems.checks import as_inputs
 from fieldfit.systems.stepping import exponential
 
 # Silicon, in SI units.

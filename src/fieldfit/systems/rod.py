@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fieldfit.errors import DataError
-from fieldfit.systems.checks import as_inputs, as_start, check_count
+from fieldfit.errors import DataError, check_count
+from fieldfit.systems.checks import as_inputs, as_start
 from fieldfit.systems.stepping import exponential
 
 HEAT_OF_REACTION, HEAT_TRANSFER, ACTIVATION = 50.0, 2.0, 4.0

@@ -6,8 +6,8 @@ Each returns an array (samples,) for one channel, and (samples, channels) for se
 import numpy as np
 import scipy
 
-from fieldfit.errors import DataError
-from fieldfit.systems.checks import Seed, check_count
+from fieldfit.errors import DataError, check_count
+from fieldfit.systems.checks import Seed
 
 
 def steps(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fieldfit.errors import DivergenceError
-from fieldfit.systems.checks import check_count, check_positive
+from fieldfit.errors import DivergenceError, check_count
+from fieldfit.systems.checks import check_positive
 
 Map = Callable[[np.ndarray], np.ndarray]
 

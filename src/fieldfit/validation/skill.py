@@ -6,10 +6,22 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.model import Model
+from fieldfit.numerics.arrays import Array
 
 FORECASTERS = ("model", "persistence", "climatology", "linear")
 _SHOWN_LEADS = 12
 _LEAST_GAIN = 0.005
+# A bootstrap of fewer forecasts than this can't tell a gain from luck.
+_FEWEST_STARTS = 15
+
+Spell = tuple[float, float] | None
+
+
+def longest_spell(ahead: Array, leads: Array) -> Spell:
+    """The first and last of the most `leads` in a row at which `ahead` holds."""
+    edges = np.flatnonzero(np.diff(ahead, prepend=False, append=False)).reshape(-1, 2)
+    spells = [(leads[begin].item(), leads[end - 1].item()) for begin, end in edges]
+    return spells[np.diff(edges).argmax()] if spells else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,13 +60,11 @@ class Skill:
         """The name of the first series."""
         return str(self.scores["series"].values[0])
 
-    def beats(self, forecaster: str) -> tuple[float, float] | None:
-        """The first and last lead of the first spell in which the model's gain is beyond noise."""
+    def beats(self, forecaster: str) -> Spell:
+        """The first and last lead of the longest spell in which the gain is beyond noise."""
         low = self.intervals["gain"].sel(forecaster=forecaster, bound="low").isel(series=0)
-        ahead, leads = low.values > _LEAST_GAIN, low["lead"].values.tolist()
-        first = int(ahead.argmax())
-        length = int(np.append(ahead[first:], False).argmin())
-        return (leads[first], leads[first + length - 1]) if length else None
+        ahead = (low.values > _LEAST_GAIN) & (self.starts >= _FEWEST_STARTS)
+        return longest_spell(ahead, low["lead"].values)
 
     def verdict(self, forecaster: str) -> str:
         """What `beats` says, as a sentence."""

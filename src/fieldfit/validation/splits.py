@@ -23,15 +23,15 @@ def held_out_parts(runs: Sequence[xr.Dataset], split: Any, folds: int) -> list[s
     else:
         clock = Clock.of(runs[0]["time"])
         first = int(np.searchsorted(clock.ticks(runs[0]["time"].values), clock.ticks(split)))
-    edges = np.linspace(first, ends[-1], max(folds, 0) + 1).round().astype(int)
+    edges = np.linspace(first, ends[-1], folds + 1).round().astype(int)
     if len(runs) > folds + 1:
         # Where there are runs enough, each is wholly seen or wholly unseen.
         joints = ends[np.abs(ends[:-1] - edges[:-1, None]).argmin(axis=1)]
         edges = np.unique([*joints, ends[-1]])
-    if folds < 1 or edges[0] < 2 or np.diff(edges).min() < 1:
+    if edges[0] < 2 or np.diff(edges).min() < 1:
         raise DataError(
             f"split={split!r} with folds={folds} leaves {first} of {ends[-1]} samples to train on "
-            "and too few to test. Choose a split inside the record, and at least one fold."
+            "and too few to test. Choose a split inside the record, or fewer folds."
         )
     return list(map(slice, edges.tolist(), edges[1:].tolist()))
 

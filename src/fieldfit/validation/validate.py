@@ -9,8 +9,8 @@ import xarray as xr
 
 from fieldfit.data.read import as_runs
 from fieldfit.data.region import Region
-from fieldfit.errors import DataError, DivergenceError
-from fieldfit.fitting import fit
+from fieldfit.errors import DataError, DivergenceError, check_count
+from fieldfit.fitting import fit, refit
 from fieldfit.methods.interface import Method
 from fieldfit.methods.linear import Linear
 from fieldfit.methods.mean import Mean
@@ -18,7 +18,6 @@ from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import lead_coordinate
 from fieldfit.scoring import HeldOut
-from fieldfit.selection import select
 from fieldfit.targets import Target, region_shares, variable_columns
 from fieldfit.validation.hindcast import Hindcast, Series, Sums
 from fieldfit.validation.scores import POWERS, resampling, scores
@@ -60,6 +59,8 @@ def validate(
     rng
         A seed or a generator for the ensembles and the bootstrap.
     """
+    check_count("members", members, 0)
+    check_count("folds", folds, 1)
     runs, generator = as_runs(data, dt=dt), np.random.default_rng(rng)
     parts = held_out_parts(runs, split, folds)
     models = [
@@ -95,7 +96,7 @@ def validate(
     rows = np.concatenate([hindcast.rows for hindcast in hindcasts])
     by_month = None
     if models[0].encoding.clock.dated:
-        months = np.concatenate([hindcast.months for hindcast in hindcasts])  # type: ignore[arg-type]
+        months = np.concatenate([hindcast.months for hindcast in hindcasts])
         each = np.unique(months)
         by_month = label(_pooled(by_start, months == each[:, None]), month=each)
     layout = models[0].encoding.layout
@@ -120,12 +121,7 @@ def _name(target: str | Region | None, model: Model) -> str:
 
 def _refitted(model: Model, method: Method) -> Model:
     """Another method's model of the same states."""
-    winner, dynamics, _ = select(method, model.samples, _all_states(model), None, "")
-    return replace(model, method=winner.settings, dynamics=dynamics, choice=None)
-
-
-def _all_states(model: Model) -> Target:
-    return Target(np.eye(model.samples.size), model.samples.states)
+    return replace(model, method=method, dynamics=refit(method, model.samples), choice=None)
 
 
 def _leads(
@@ -134,7 +130,9 @@ def _leads(
     """Every step up to the horizon, or an even choice of them."""
     if horizon is None:
         room = min(max(run.sizes["time"] for run in runs), *(p.stop - p.start for p in parts))
-        natural = (model.choice or HeldOut(model.samples, _all_states(model), None)).horizon
+        natural = (
+            model.choice or HeldOut(model.samples, Target.all_states(model.samples), None)
+        ).horizon
         horizon = max(1, min(natural, room // 3))
     stride = model.dynamics.stride
     count = int(np.clip(_MAP_VALUES // model.encoding.layout.cells, 4, _MOST_LEADS))
