@@ -45,11 +45,11 @@ def test_schroeder_phases_lower_the_crest_factor():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: steps(0, 0, 1), "samples is 0"),
+        (lambda: steps(0, 0, 1), "samples=0"),
         (lambda: steps(9, 1, 0), "low is 1"),
-        (lambda: steps(9, 0, 1, hold=(5, 2)), "longest hold is 2"),
-        (lambda: steps(9, 0, 1, levels=1), "levels is 1"),
-        (lambda: prbs(9, hold=0), "hold is 0"),
+        (lambda: steps(9, 0, 1, hold=(5, 2)), "longest hold=2"),
+        (lambda: steps(9, 0, 1, levels=1), "levels=1"),
+        (lambda: prbs(9, hold=0), "hold=0"),
         (lambda: multisine(5), "0 frequencies"),
         (lambda: multisine(99, band=(0, 50)), "cycles a sample"),
         (lambda: multisine(99, phases="low"), "phases"),

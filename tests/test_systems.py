@@ -202,8 +202,8 @@ def test_ocean_has_land_seasons_and_an_oscillation_that_peaks_in_winter():
         (lambda: systems.crystal([[-5]]), "from 0 to 2000"),
         (lambda: systems.lorenz63(dt=0), "dt is 0"),
         (lambda: systems.lorenz63(noise=-1), "noise is -1"),
-        (lambda: systems.lorenz96(3), "size is 3"),
-        (lambda: systems.ocean(0), "years is 0"),
+        (lambda: systems.lorenz96(3), "size=3"),
+        (lambda: systems.ocean(0), "years=0"),
     ],
 )
 def test_refusals(call, message):

@@ -68,7 +68,13 @@ class Linear:
         def candidate(size: int, lag: int, constant: bool, folded: bool = True) -> Candidate:
             def fit(held_out: int | None) -> Dynamics:
                 samples.rows(lag, least=size + lag * samples.input_count + constant + 1)
-                return _fit(moments(lag, folded)(held_out), kept.size, size, lag, constant)
+                return _fit(
+                    moments(lag, folded or held_out is not None)(held_out),
+                    kept.size,
+                    size,
+                    lag,
+                    constant,
+                )
 
             return Candidate(
                 Linear(samples.modes_setting(size), lag, constant), Complexity.LINEAR, fit

@@ -39,8 +39,8 @@ def steps(
     """
     _check(samples, low, high, channels)
     shortest, longest = np.broadcast_to(hold, 2).tolist()
-    check_count("The shortest hold", shortest)
-    check_count("The longest hold", longest, shortest)
+    check_count("shortest hold", shortest)
+    check_count("longest hold", longest, shortest)
     random = np.random.default_rng(rng)
     shape = (channels, samples // shortest + 1)
     if levels is None:
