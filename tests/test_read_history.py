@@ -128,3 +128,16 @@ def test_another_level_is_refused():
     data = xr.DataArray(noise(50, 1, 3), {"level": [500]}, ["time", "level", "site"])
     with pytest.raises(ff.DataError, match="level = 850"):
         ff.fit(data, ff.Linear(2, 1)).forecast(data.assign_coords(level=[850]), 1)
+
+
+def test_uneven_runs_that_were_read_apart_still_go_together():
+    def logged(interval, seed):
+        times = np.cumsum(np.random.default_rng(seed).uniform(0.8, 1.2, 600) * interval)
+        return ff.read(pd.DataFrame({"time": times, "x": np.exp(-0.05 * times)}))
+
+    runs = [logged(0.074, 0), logged(0.081, 1)]
+    model = ff.fit(runs, ff.Linear(False, 1, constant=True))
+    assert model.coefficients.sel(term="x").item() == pytest.approx(-0.05, rel=1e-3)
+    for run in runs:
+        forecast = model.forecast(run, 10)["x"][0]
+        np.testing.assert_allclose(forecast, np.exp(-0.05 * forecast["valid_time"]), rtol=1e-3)

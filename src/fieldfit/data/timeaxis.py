@@ -131,11 +131,13 @@ def on_even_step(runs: list[xr.Dataset], options: Options) -> list[xr.Dataset]:
     like = None if like and like.in_months else like
     known = [step for step in (*steps, like and like.size) if step]
     drift = max(known, default=1) / min(known, default=1) - 1
+    # A step that was only our choice for an uneven clock gives way to a slightly different one.
+    ours = any(run["time"].attrs.get("interpolated") for run in runs)
     if len({clock.as_numbers(run["time"].values[:1])[0] for run in runs}) > 1:
         raise DataError("The runs have different kinds of time. Give all dates, or all numbers.")
     if options.dt is not None:
         step = step_size(options.dt, kind)
-    elif None not in steps and not 1e-9 < drift < clock.TOLERANCE:
+    elif None not in steps and not 1e-9 < drift < (0.3 if ours else clock.TOLERANCE):
         return runs
     elif like is not None:
         step = like.size
@@ -254,7 +256,7 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     what = "The record" if own else "An uneven clock"
     options.notes.append(f"{what} was interpolated onto a step of {step_text}.")
     even = _stamped(before, _grid(origin, ticks, step, kind))
-    if options.resample_to and not own:
+    if not own and (options.dt is None or options.resample_to):
         even = even.assign_coords(time=even["time"].assign_attrs(interpolated=1))
     return even
 
