@@ -86,3 +86,23 @@ def test_whole_runs_are_held_out_and_driven_by_their_inputs(linear_process):
 def test_a_horizon_longer_than_the_held_out_part_is_refused(ocean):
     with pytest.raises(ff.DataError, match="shorter horizon"):
         ff.validate(ocean, ff.Linear(2, 1), horizon=200)
+
+
+def test_forecasts_run_across_gaps():
+    # Every third value is missing, so no stretch is as long as the horizon.
+    decay = 0.99 ** np.arange(300.0)
+    data = xr.Dataset({"x": ("time", np.where(np.arange(300) % 3 < 2, decay, np.nan))})
+    skill = ff.validate(data, ff.Linear(False, 1, constant=True), horizon=5, members=0)
+    rmse = skill.scores["rmse"].isel(series=0)
+    assert skill.starts > 50
+    assert rmse.sel(forecaster="model").max() < 1e-6 < rmse.sel(forecaster="persistence").min()
+
+
+def test_a_history_that_volterra_refuses_is_scored():
+    u = np.random.default_rng(0).normal(size=600)
+    y = np.convolve(u, 0.5 ** np.arange(30))[:600] + 1000 * (np.arange(600) >= 400)
+    data = xr.Dataset({"u": ("time", u), "y": ("time", y)})
+    skill = ff.validate(data, ff.Volterra(1, size=2, poles=0.5), inputs="u", horizon=5)
+    assert np.isfinite(skill.scores["rmse"].sel(forecaster="model")).all()
+    with pytest.raises(ff.DataError, match="reproduce the history"):
+        skill.models[0].forecast(data, 5, starts=500)

@@ -218,13 +218,15 @@ def _reason(winner: _Entry, best: _Entry, ranked: list[_Entry]) -> str:
         if failed := ranked.index(best):
             return f"{reason}, after {failed} set aside (the first: {ranked[0].failure})."
         return f"{reason}."
+    if winner.value < 10 * _EXACT:
+        return f"Of {len(ranked)} candidates it is the simplest whose held-out error is rounding."
     why = "it is the simplest that none clearly beats"
     if winner.candidate.complexity > best.candidate.complexity:
         why = "none clearly beats it, and its terms are borne out one step ahead"
     return (
         f"Of {len(ranked)} candidates {why}: the best, {best.candidate.settings}, had "
         f"{1 - best.value / (winner.value or 1):.1%} less held-out error, "
-        "which is too little to rely on."
+        "which is too little or too uneven to rely on."
     )
 
 

@@ -43,9 +43,7 @@ class Automatic:
         """Let the methods compete, the cheapest first."""
         Mean(self.modes).offer(samples, contest)
         # A longer lag only stands in for the delays that an autoregressive model has.
-        # With nothing left to choose, though, Linear would hold no block out.
-        lag = None if samples.input_count or self.modes is not None else 1
-        Linear(self.modes, lag).offer(samples, contest)
+        Linear(self.modes, lag=1).offer(samples, contest)
         maps = Search(Autoregressive(self.modes), samples, contest)
         if degree := _solving_degree(samples, maps.degrees):
             Polynomial(self.modes, degree, sparse=True).offer(samples, contest)

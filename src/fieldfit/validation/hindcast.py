@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fieldfit.data.record import Record
 from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
+from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import Decoder
@@ -63,13 +64,24 @@ class Hindcast:
         self._encoding, self._leads, self._members = model.encoding, leads, members
         self._record = record = record.rows(slice(test.stop))
         self._samples = samples = model.encoding.samples(record)
-        span, steps = record.tick.max() + 1, int(leads[-1])
-        self._row = np.searchsorted(
-            record.run * span + record.tick, samples.run * span + samples.tick
-        )
-        at = np.arange(len(samples) - steps)
+        # Times on one axis, on which no forecast reaches from a run into the next.
+        steps = int(leads[-1])
+        span = record.tick.max() + steps + 1
+        rows = record.run * span + record.tick
+        self._times = times = samples.run * span + samples.tick
+        self._row = np.searchsorted(rows, times)
+
+        def ahead(known: Array) -> Array:
+            return np.diff(np.searchsorted(known, [times, times + steps], "right"), axis=0)[0]
+
         warmup = max(model.dynamics.window, model.samples.warmup if samples.input_count else 1)
-        at = at[(samples.age[at + steps] >= steps + warmup - 1) & (self._row[at + 1] >= test.start)]
+        last = times[np.searchsorted(samples.run, samples.run, "right") - 1]
+        usable = (samples.age >= warmup - 1) & (self._row + 1 >= test.start)
+        # A forecast may cross a gap in the outputs, but it needs all its inputs.
+        usable &= (times + steps <= last) & (ahead(times) > 0)
+        if samples.input_count:
+            usable &= ahead(rows[np.isfinite(record.inputs).all(axis=1)]) == steps
+        at = np.flatnonzero(usable)
         if not at.size:
             raise DataError(
                 f"The {test.stop - test.start} held-out samples hold no stretch of {steps} steps "
@@ -95,13 +107,16 @@ class Hindcast:
 
     def score(self, model: Model | None, series: Series, rng: np.random.Generator) -> Sums:
         """The statistics of a model with this fold's encoding, or with None of persistence."""
+        if model is not None and isinstance(model.dynamics, VolterraSeries):
+            # A history that it would refuse is a misfit to be measured.
+            model = replace(model, dynamics=replace(model.dynamics, tolerance=None))
         cells, by_start = len(series.pooling), []
         by_cell = np.zeros((len(STATISTICS), len(self._leads), cells))
         for at in self._batches():
             progress.advance("Hindcasts", int(np.searchsorted(self._at, at[0])), len(self._at))
-            truth = self._observed(at[:, None] + self._leads)
+            truth = self._observed(self._times[at, None] + self._leads)
             if model is None:
-                forecast, ensemble = np.nan_to_num(self._observed(at[:, None])), None
+                forecast, ensemble = np.nan_to_num(self._observed(self._times[at, None])), None
             else:
                 forecast, ensemble = self._forecast(model, at, rng)
             found = statistics(forecast, ensemble, truth)
@@ -124,8 +139,9 @@ class Hindcast:
         for at in np.split(self._at, np.flatnonzero(np.diff(run)) + 1):
             yield from (at[start : start + size] for start in range(0, len(at), size))
 
-    def _observed(self, positions: Array) -> Array:
-        """The anomalies (*positions.shape, cells) of some samples, from the training climate."""
+    def _observed(self, times: Array) -> Array:
+        """The anomalies (*times.shape, cells) from the training climate; NaN in gaps."""
+        positions = np.searchsorted(self._times, times)
         wanted, inverse = np.unique(positions, return_inverse=True)
         basis, shapes = (
             self._encoding.basis,
@@ -133,7 +149,9 @@ class Hindcast:
         )
         anomalies = Anomalies(shapes, basis.climatology, np.ones(basis.weights.size))
         values = np.asarray(self._record.outputs[self._row[wanted]])
-        return anomalies(values, slice(None), slice(None), keep_missing=True)[inverse]
+        found = anomalies(values, slice(None), slice(None), keep_missing=True)[inverse]
+        found[self._times[positions] != times] = np.nan
+        return found
 
     def _forecast(
         self, model: Model, at: Array, rng: np.random.Generator

@@ -181,7 +181,8 @@ def _intervals(
     block = max(np.ceil(horizon / spacing), len(rows) ** (1 / 3))
     weights = resampling(len(rows), int(np.clip(block, 1, max(1, len(rows) // 3))), rng)
     drawn = _pooled(by_start, weights)
-    return {name: np.quantile(values, [0.05, 0.95], axis=0) for name, values in drawn.items()}
+    with np.errstate(invalid="ignore"):
+        return {name: np.quantile(values, [0.05, 0.95], axis=0) for name, values in drawn.items()}
 
 
 class _Labeller:
