@@ -6,6 +6,10 @@ import xarray as xr
 from scipy.integrate import solve_ivp
 
 import fieldfit as ff
+from fieldfit.methods.flow import Flow
+from fieldfit.methods.stability import check_long_run
+from fieldfit.numerics.ensemble import Noise
+from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.terms import monomials, term_values
 
 PLAIN = {"ridge": 0, "sparse": False, "derivative": "finite-difference", "refine": False}
@@ -230,3 +234,14 @@ def test_bad_settings_are_refused_by_name(settings):
 def test_too_many_terms_are_refused(lorenz):
     with pytest.raises(ff.DataError, match="terms an equation"):
         ff.fit(lorenz, ff.Polynomial(degree=40))
+
+
+def test_a_model_that_escapes_from_an_early_start_only_is_rejected():
+    # ds/dt = s² - 1 comes to rest from below 1, where this record ends, but not from its start.
+    record = table(np.r_[np.full(10, 3.0), np.zeros(190)][:, None])
+    samples = ff.fit(record, ff.Linear(lag=1, modes=False)).samples
+    tendency = Expansion(monomials(1, 2), np.array([[-0.1, 0.0, 0.1]]), np.zeros(1))
+    flow = Flow(tendency, Noise(np.zeros((1, 1, 1))))
+    check_long_run(flow, samples.last(150))
+    with pytest.raises(ff.DataError, match="diverged"):
+        check_long_run(flow, samples)

@@ -13,6 +13,7 @@ from fieldfit.numerics.trapping import find_trap
 
 # The search takes a time that grows as the fifth power of the number of states.
 _MOST_STATES = 40
+_WIDEST = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +46,14 @@ class TrappingRegion:
                 self.centre["state"].values, self.centre.values, half_widths, strict=True
             )
         ]
-        start = "anywhere"
-        if self.reach < np.inf:
-            start = f"within {self.reach / max(self.radius, 1e-12):.2g} times its size"
-        return (
-            f"Runs without noise close in on an ellipsoid, from {start}, and never leave it: "
-            f"{', '.join(spans)}."
+        sentence = (
+            f"Runs without noise close in on an ellipsoid and never leave it: {', '.join(spans)}."
         )
+        if self.reach == np.inf:
+            return sentence
+        ratio = self.reach / max(self.radius, 1e-12)
+        far = "a million" if ratio > 1e6 else f"{0.95 * ratio:.2g}"
+        return f"{sentence} The proof covers starts up to {far} times as far from its centre."
 
 
 def trapping_region(
@@ -68,7 +70,8 @@ def trapping_region(
 
     Returns
     -------
-    The region; None for other models, or if none was found, which proves nothing.
+    The region; None for other models, or if none was found within 100 times the data's range,
+    which proves nothing.
     """
     flow = model.dynamics
     if not isinstance(flow, Flow) or flow.tendency.degree > 2 or flow.size > _MOST_STATES:
@@ -79,6 +82,9 @@ def trapping_region(
     curvature = slopes.jacobian(origin).reshape(size, origin.size, origin.size)[:, :size, :size]
     trap = find_trap(flow.tendency(origin), flow.tendency.jacobian(origin)[:, :size], curvature / 2)
     if trap is None:
+        return None
+    # A bound far beyond the data is true, but says nothing of use.
+    if (trap.radius / np.sqrt(trap.weights)).max() > _WIDEST * np.abs(model.samples.states).max():
         return None
     names, scales = names_and_scales(model)
     centre = (trap.centre - model.encoding.zero[:size]) * scales

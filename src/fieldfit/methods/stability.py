@@ -14,6 +14,8 @@ from fieldfit.numerics.ensemble import Noise
 
 _LONGEST = 10_000
 _MEMBERS = 8
+_STARTS = 6
+_STRONG_NOISE = 0.02
 _FARTHEST = 20.0
 # A long run's size may be this many times more or less than the data's.
 _AMPLITUDE = 1.7
@@ -31,14 +33,15 @@ def is_growing(samples: Samples) -> bool:
 
 
 def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
-    """Raise `DataError` if runs from the end of the data, with or without noise, leave its range.
+    """Raise `DataError` if runs from several places, or noisy ones from the end, leave the range.
 
     The training inputs drive the runs, over and over. If the data grow, short runs suffice.
     """
     steps, farthest = min(10 * len(samples), _LONGEST), _FARTHEST
     if is_growing(samples):
         steps, farthest = len(samples) // 10 + 1, np.inf
-    _long_run(dynamics, samples, steps, 0, farthest=farthest)
+    # Fits to a cycle say nothing of states off it, and may drift away from some starts only.
+    _long_run(dynamics, samples, steps, 0, _STARTS, farthest)
     _long_run(dynamics, samples, steps // 4 + 1, _MEMBERS, farthest=farthest)
 
 
@@ -51,7 +54,7 @@ def check_attractor(flow: Flow, samples: Samples) -> None:
     steps = int(np.clip(10 * len(samples), _LONGEST // 4, _LONGEST))
     quiet = _long_run(flow, samples, steps, 0)[0]
     noisier = replace(flow, noise=Noise(_STRESS**2 * flow.noise.covariance))
-    _long_run(noisier, samples, steps // 4, _MEMBERS // 2, starts=6)
+    _long_run(noisier, samples, steps // 4, _MEMBERS // 2, _STARTS)
     if is_growing(samples) or samples.input_count:
         return
     last = samples.states[samples.stretches[-1]]
@@ -84,7 +87,11 @@ def _long_run(
     """States (starts, steps, members, size) of runs that stay in range, from the end first."""
     kind = "noisy" if members else "long"
     rows = samples.rows(dynamics.window - 1)
-    at = rows[np.linspace(len(rows) - 1, 0, starts).astype(np.intp)]
+    # The first sample can't be filtered. That is a good test of a model, unless the noise is so
+    # strong that the true equations would escape from there too.
+    sensor = dynamics.sensor if isinstance(dynamics, Flow) else None
+    first = samples.warmup if sensor is not None and sensor.max() > _STRONG_NOISE**2 else 0
+    at = rows[np.linspace(len(rows) - 1, min(first, len(rows) - 1), starts).astype(np.intp)]
     ahead = np.arange(1, steps + 1)
     inputs = samples.inputs[(at[:, None] + ahead) % len(samples)]
     phase = (samples.phase[at, None] + ahead / (samples.period or np.inf)) % 1
