@@ -110,6 +110,64 @@ def test_a_resonance_behind_a_delay(basis):
     assert rms(errors(model, data, 1000)) < 1e-3 * y.std()
 
 
+@pytest.mark.parametrize("samples", [1000, 21_000])
+def test_dead_time_is_found_for_given_filters(samples):
+    data = wiener(samples + 20, noise=0.02)
+    data = data.assign(y=data["y"].shift(time=20)).isel(time=slice(20, None))
+    model = ff.fit(data, ff.Volterra(2, size=2, poles=0.8), inputs="u")
+    assert model.method.delay == 20 and not model.method.offset
+    assert rms(errors(model, data, 25)) < 0.025
+
+
+def test_dead_time_is_found_in_a_product():
+    a, b = ff.systems.steps(1200, 1, 4, channels=2, hold=(1, 15), rng=0).T
+    data = table(a=a, b=b, y=lagged(np.roll(a, 5), 0.9) * lagged(b, 0.6) + 2 * b)
+    model = ff.fit(data, ff.Volterra(2, poles=(0.9, 0.6)), inputs=["a", "b"])
+    assert model.method.delay == (5, 0)
+
+
+def test_any_one_sample_starts_a_run(exact, rod):
+    for (data, model), limit in (((wiener(1000, 1), exact), 1e-3), (rod, 1e-2)):
+        for start in range(300, 900, 15):
+            assert rms(errors(model, data.isel(time=slice(start, start + 10)), 1)) < limit
+
+
+def test_a_steady_history_gives_its_ambient(exact):
+    run = exact.simulate(table(u=np.full(100, 2.0), y=np.full(100, 11.0)), inputs=np.full(80, 3.0))
+    assert run["y"].values[-1] == pytest.approx(15.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("offset", [False, True])
+def test_an_update_from_another_ambient_keeps_the_kernels(offset):
+    method = ff.Volterra(2, size=2, poles=0.8, ridge=0, offset=offset)
+    model = ff.fit(wiener(noise=0.02), method, inputs="u")
+    model = ff.control.update(model, wiener(600, 5, 0.02, offset=3))
+    for ambient in (0, 3):
+        assert rms(errors(model, wiener(400, 1, offset=ambient), 100)) < 0.01
+
+
+def test_filters_that_never_settle_can_be_updated():
+    def slow(seed, gain):
+        u = ff.systems.steps(2000, 1, 4, hold=(20, 200), rng=seed)
+        return table(u=u[1000:], y=gain * lagged(u, 0.996)[1000:])
+
+    model = ff.fit(slow(0, 1), ff.Volterra(1, size=1, poles=0.996, ridge=0), inputs="u")
+    model = ff.control.update(model, slow(1, 2), forgetting=0.98)
+    assert ff.control.frequency_response(model, 0)["y"].item() == pytest.approx(2, abs=0.02)
+
+
+def test_a_stepper_takes_inputs_by_name():
+    a, b = ff.systems.steps(300, -1, 1, channels=2, rng=0).T
+    data = table(a=a, b=b, y=lagged(a) - 3 * lagged(b))
+    model = ff.fit(data, ff.Volterra(1, size=1, poles=0.8, ridge=0), inputs=["a", "b"])
+    stepper = ff.control.Stepper(model, "y")
+    state, plan = stepper.start(data.isel(time=slice(200))), data.isel(time=slice(200, 230))
+    for named in (plan, plan.to_dataframe()[["b", "a"]], {"b": b[200:230], "a": a[200:230]}):
+        np.testing.assert_allclose(stepper.predict(state, named)[0][:, 0], plan["y"], atol=1e-4)
+    with pytest.raises(ff.DataError, match="lack 'b'"):
+        stepper.step(state, {"a": 0.0})
+
+
 def test_cross_terms_and_feedthrough():
     a, b = ff.systems.steps(1500, -1, 1, channels=2, hold=(1, 8), rng=0).T
     data = table(a=a, b=b, y=lagged(a) * lagged(b) + 2 * b)
@@ -262,7 +320,7 @@ def test_a_single_step_test():
     ],
 )
 def test_bad_settings_are_refused(settings):
-    with pytest.raises(ff.DataError, match=r"Volterra\("):
+    with pytest.raises(ff.DataError, match="|".join(settings)):
         ff.Volterra(**settings)
 
 
@@ -282,6 +340,9 @@ def test_error_indices_match_their_integrals():
     np.testing.assert_allclose(found["iae"], 4.5 * t)
     np.testing.assert_allclose(found["itae"], 8 / 3 * z, rtol=1e-4)
     assert found["mae"].item() == pytest.approx(1.5)
+    other = np.linspace(0, 2, 150)
+    found = error_indices(truth, xr.DataArray(2 * np.outer(other, z), {"time": other, "z": z}))
+    np.testing.assert_allclose(found["itae"], 8 / 3 * z, rtol=1e-4)
 
 
 def test_columns_on_a_line_give_the_field_between_them():

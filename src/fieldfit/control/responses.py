@@ -1,13 +1,13 @@
 """How the field answers its inputs about a steady state: in time, in frequency, as matrices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fieldfit.control.stepper import Stepper
+from fieldfit.control.stepper import Outputs, Stepper
 from fieldfit.diagnostics.common import held_inputs, timed
 from fieldfit.errors import DataError, check_count
 from fieldfit.launch import warn_outside
@@ -30,9 +30,7 @@ def _matrices(stepper: Stepper, about: About) -> tuple[Array, Array, Array, Arra
     return a[reached][:, reached], b[reached], c[:, reached], d
 
 
-def linearize(
-    model: Model, about: About = None, outputs: Sequence[int | str] | None = None
-) -> "control.StateSpace":
+def linearize(model: Model, about: About = None, outputs: Outputs = None) -> "control.StateSpace":
     """The model for small deviations from a steady state, as python-control's discrete system.
 
     Parameters

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fieldfit.diagnostics.common import held_inputs, refusal
 from fieldfit.errors import DataError, DivergenceError
@@ -14,6 +13,8 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import DIVERGED
 
 _SETTLING_STEPS, _NEWTON_STEPS = 200, 30
+
+Outputs = int | str | Sequence[int | str] | None
 
 
 class Step(NamedTuple):
@@ -33,8 +34,9 @@ class Step(NamedTuple):
 class Stepper:
     """A model as `state, outputs = f(state, inputs)`, without noise. It holds no state itself.
 
-    Inputs and outputs are in the data's units, and carry the same stamp. A state is a vector of
-    all that the model remembers, on its own scales; with a season, its last entry is the phase.
+    Inputs and outputs are in the data's units, and carry the same stamp. Inputs are an array in the
+    order of `inputs`, or a mapping or table by name. A state is a vector of all that the model
+    remembers, on its own scales; with a season, its last entry is the phase.
 
     Parameters
     ----------
@@ -51,11 +53,12 @@ class Stepper:
         Shape (2, inputs): the least and the greatest inputs in training (with a season, anomalies).
     """
 
-    def __init__(self, model: Model, outputs: Sequence[int | str] | None = None) -> None:
+    def __init__(self, model: Model, outputs: Outputs = None) -> None:
         encoding = model.encoding
         if not encoding.input_layout.cells:
             raise refusal(model, "takes no inputs", "Fit it with `inputs`")
         labels = encoding.layout.labels()
+        outputs = [outputs] if isinstance(outputs, str | int) else outputs
         cells = range(len(labels)) if outputs is None else [_cell(labels, o) for o in outputs]
         self.model, self.inputs = model, encoding.input_layout.labels()
         self.outputs = [labels[cell] for cell in cells]
@@ -79,7 +82,7 @@ class Stepper:
         state = model.dynamics.start(launch.samples, launch.at)[0]
         return np.append(state, launch.samples.phase[launch.at]) if self._period else state
 
-    def step(self, state: Array, inputs: ArrayLike) -> Step:
+    def step(self, state: Array, inputs: Any) -> Step:
         """The sample that follows `state`, given its `inputs` (inputs,)."""
         encoding, values = self.model.encoding, self._checked(inputs, 1)[0]
         phase = (state[-1] + 1 / self._period) % 1 if self._period else 0.0
@@ -114,7 +117,7 @@ class Stepper:
             seen[:, size:] * self._weights,
         )
 
-    def predict(self, state: Array, inputs: ArrayLike) -> tuple[Array, Array]:
+    def predict(self, state: Array, inputs: Any) -> tuple[Array, Array]:
         """The outputs (steps, outputs) for planned `inputs` (steps, inputs), and their Jacobian.
 
         The Jacobian has the shape (steps, outputs, steps, inputs).
@@ -152,8 +155,20 @@ class Stepper:
             state = state + change
         raise refusal(self.model, "has no steady state at these inputs", "Choose other inputs")
 
-    def _checked(self, inputs: ArrayLike, steps: int) -> Array:
-        values, count = np.asarray(inputs, float), len(self.inputs)
+    def _checked(self, inputs: Any, steps: int) -> Array:
+        count, named = len(self.inputs), hasattr(inputs, "keys")
+        # A Series is a row of a table, or else the plan for a single input.
+        if named and (getattr(inputs, "ndim", 2) > 1 or count > 1 or self.inputs[0] in inputs):
+            layout = self.model.encoding.input_layout
+            for name in set(layout.columns) - set(inputs.keys()):
+                raise DataError(f"The inputs lack {name!r}. Give {', '.join(layout.columns)}.")
+            inputs = np.hstack(
+                [
+                    np.reshape(np.asarray(inputs[n]), (-1, at.stop - at.start))
+                    for n, at in layout.columns.items()
+                ]
+            )
+        values = np.asarray(inputs, float)
         rows = values.reshape(-1, 1) if count == 1 and values.ndim < 2 else np.atleast_2d(values)
         if rows.shape[1:] != (count,) or steps not in (-1, len(rows)):
             raise DataError(

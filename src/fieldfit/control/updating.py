@@ -10,8 +10,8 @@ from fieldfit.diagnostics.common import refusal
 from fieldfit.errors import DataError
 from fieldfit.fitting import KEPT_SAMPLES
 from fieldfit.methods.samples import BY_SAMPLE, Samples
-from fieldfit.methods.volterra_fit import tolerance_of
-from fieldfit.methods.volterra_series import WINDOW, VolterraSeries, segments
+from fieldfit.methods.volterra_history import FEWEST, UNUSUAL, WINDOW, tolerance_of
+from fieldfit.methods.volterra_series import VolterraSeries, segments
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
@@ -62,6 +62,7 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
         old, **{n: np.concatenate([getattr(old, n), getattr(new, n)]) for n in BY_SAMPLE}
     )
 
+    rows, level = _rows(dynamics, joined, len(old), forgetting)
     was, added = model.training, Training.of(new, clocks, ())
     limits = np.sort(np.concatenate([was.input_limits, added.input_limits]), axis=0)[[0, -1]]
     training = replace(
@@ -76,43 +77,66 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
     )
     return replace(
         model,
-        dynamics=_refitted(dynamics, *_rows(dynamics, joined, len(old)), forgetting, was.count),
+        dynamics=_refitted(dynamics, rows, level, forgetting, was.count),
         encoding=replace(encoding, clocks=clocks),
         samples=joined.last(KEPT_SAMPLES),
         training=training,
     )
 
 
-def _rows(dynamics: VolterraSeries, samples: Samples, first: int) -> tuple[Array, Array]:
-    """The filters' outputs and the model's errors, at the usable samples from `first` on."""
-    settling = dynamics.bank.settling(1e-3) * (dynamics.initial == "unknown")
-    vectors, errors = [], []
+def _rows(
+    dynamics: VolterraSeries, samples: Samples, first: int, forgetting: float
+) -> tuple[Array, Array]:
+    """The terms beside the model's errors, at the usable samples from `first` on.
+
+    Where a run has an offset, both are less their means. The second array holds the last run's
+    means, from which the constant term follows.
+    """
+    bank, series = dynamics.bank, dynamics.series
+    settling = bank.settling(1e-3) * (dynamics.initial == "unknown")
+    found, level = [], np.zeros(0)
     for rows, steps, inputs in segments(samples):
-        used = (steps >= settling) & (np.arange(rows.start, rows.stop) >= first - WINDOW)
+        # Slow filters may never settle in a run. As in a fit, their transient is then cleared.
+        slow = 2 * settling > steps[-1] >= WINDOW
+        used = steps >= (min(steps[-1] // 10, WINDOW) if slow else settling)
+        used &= np.arange(rows.start, rows.stop) >= first - (KEPT_SAMPLES if slow else WINDOW)
         fresh = np.flatnonzero(used) + rows.start >= first
-        if fresh.any():
-            seen = dynamics.trace(inputs)[steps[used]]
-            left = samples.states[rows][used, : dynamics.size] - dynamics.series(seen)
-            vectors.append(seen[fresh])
-            errors.append(left[fresh] - (dynamics.offset is not None) * left.mean(axis=0))
-    if not vectors:
-        raise DataError(
-            f"The filters take {settling} samples to settle, and the new run is no longer. Give "
-            "more, or samples whose times continue the model's last."
+        if not fresh.any():
+            continue
+        terms = term_values(series.terms, dynamics.trace(inputs)[steps[used]])
+        errors = samples.states[rows][used, : dynamics.size] - terms @ series.coefficients.T
+        both = np.hstack([terms, errors])
+        if slow:
+            transients = bank.transients(steps[used])
+            both -= transients @ np.linalg.lstsq(transients, both, 1e-4)[0]
+        weights = both[:, 0] * forgetting ** np.arange(len(both))[::-1]
+        means = weights @ both / (weights @ both[:, 0])
+        # Another day's ambient must not be averaged with the old one, or bend the kernels.
+        moved = (
+            samples.run[rows.start] != samples.run[first - 1]
+            and len(errors) >= FEWEST
+            and np.linalg.norm(means[len(series.terms) :]) > UNUSUAL * dynamics.usual
         )
-    return np.concatenate(vectors), np.concatenate(errors)
+        level = means * (moved or dynamics.offset is not None)
+        found.append(both[fresh] - both[fresh, :1] * level)
+        level[len(series.terms) :] *= dynamics.offset is None
+    if not found:
+        raise DataError(
+            f"A new run needs over {min(settling, WINDOW)} samples without a long gap, for the "
+            "filters to settle. Give more, or samples whose times continue the model's last."
+        )
+    return np.concatenate(found), level
 
 
 def _refitted(
-    dynamics: VolterraSeries, vectors: Array, errors: Array, forgetting: float, count: int
+    dynamics: VolterraSeries, rows: Array, level: Array, forgetting: float, count: int
 ) -> VolterraSeries:
     series, information = dynamics.series, dynamics.information
     assert information is not None
-    weights, width = forgetting ** np.arange(len(vectors))[::-1], len(series.terms)
-    rows = np.hstack([term_values(series.terms, vectors), errors])
+    weights, width = forgetting ** np.arange(len(rows))[::-1], len(series.terms)
     gram = (rows * weights[:, None]).T @ rows
     # The old samples leave no error to explain, so the solution is the coefficients' change.
-    faded = forgetting ** len(vectors)
+    faded = forgetting ** len(rows)
     gram[:width, :width] += faded * information + np.diag(
         (1 - faded) * _FLOOR * np.diag(information)
     )
@@ -123,7 +147,8 @@ def _refitted(
 
     moments = Moments(gram, weights.sum(), width, root)
     change = solve(moments, 1e-12 * moments.power)
-    errors = errors - rows[:, :width] @ change.T
+    errors = rows[:, width:] - rows[:, :width] @ change.T
+    change[:, 0] += level[width:] - change @ level[:width]
     left = errors * np.sqrt(1 - dynamics.redness**2)
     before = faded * min(count, 1 / (1 - forgetting + 1e-300))
     kicks = before * dynamics.noise.covariance + (left * weights[:, None]).T @ left

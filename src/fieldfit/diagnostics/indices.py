@@ -1,24 +1,26 @@
 """The error indices of Zhang et al."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
 from fieldfit.data.clock import Clock
+from fieldfit.data.read import as_runs
 from fieldfit.errors import DataError
 
 
-def error_indices(
-    truth: xr.Dataset | xr.DataArray, result: xr.Dataset | xr.DataArray
-) -> xr.Dataset:
+def error_indices(truth: Any, result: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """IAE, ITAE and the mean absolute error, over the times that both have.
 
     Integrals are trapezoidal in the coordinates as they stand. Along a dimension without numbers,
-    such as scattered sensors, they are sums. Missing values count for nothing.
+    such as scattered sensors, they are sums. Missing values count for nothing. A record on
+    another step than the result's is interpolated linearly.
 
     Parameters
     ----------
     truth
-        The record. The t of ITAE is the time since its first sample.
+        The record, in any form that `fit` takes. The t of ITAE is the time since its first sample.
     result
         What `simulate` gave.
 
@@ -27,6 +29,10 @@ def error_indices(
     `error`, which is truth − result; `iae` (time) = ∫ |e| dz; `itae` (space) = ∫ t |e| dt; and
     `mae` = ∬ |e| dz dt / ∬ dz dt. Several variables add the dimension `variable`.
     """
+    if not isinstance(truth, xr.Dataset | xr.DataArray):
+        truth, *others = as_runs(truth)
+        if others:
+            raise DataError("The record holds several runs. Give one at a time.")
     if isinstance(result, xr.Dataset):
         names = [truth.name] if isinstance(truth, xr.DataArray) else list(result.data_vars)
         result = _variables(result, names)
@@ -37,14 +43,24 @@ def error_indices(
         raise DataError("Both need the coordinate `time`. Give a record and what `simulate` gave.")
     # Counting steps matches times that differ by rounding.
     clock = Clock.of(truth["time"])
-    ticks, ours, theirs = np.intersect1d(
-        clock.ticks(truth["time"].values), clock.ticks(result["time"].values), return_indices=True
-    )
+    try:
+        wanted = clock.ticks(result["time"].values)
+    except DataError:
+        # A model runs on its own step, which another logger's record need not have.
+        first, last = truth["time"].values[[0, -1]]
+        result = result.sel(time=slice(first, last))
+        spans = np.array((result["time"].values - first) / (last - first), float)
+        ticks = spans * clock.ticks(last)
+        truth = truth.interp(time=result["time"]) if len(ticks) else truth
+    else:
+        ticks, ours, theirs = np.intersect1d(
+            clock.ticks(truth["time"].values), wanted, return_indices=True
+        )
+        truth, result = truth.isel(time=ours), result.isel(time=theirs)
     if len(ticks) < 2:
         raise DataError(f"The two share {len(ticks)} time(s). Give the record that was simulated.")
-    truth = truth.isel(time=ours)
     try:
-        truth, result = xr.align(truth, result.isel(time=theirs).drop_vars("time"), join="exact")
+        truth, result = xr.align(truth, result.drop_vars("time"), join="exact")
     except ValueError:
         raise DataError("The two are on different grids. Give the same cells of both.") from None
     error = truth - result

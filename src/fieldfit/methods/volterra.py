@@ -109,7 +109,9 @@ class Volterra:
             v.item() if isinstance(v, np.generic) else v for v in (values if several else [given])
         ]
         if not values or not all(
-            isinstance(v, kind) and least <= (abs if kind is Complex else float)(v) <= most  # type: ignore[arg-type]
+            isinstance(v, kind)
+            and not isinstance(v, bool)
+            and least <= (abs if kind is Complex else float)(v) <= most  # type: ignore[arg-type]
             for v in values
         ):
             wanted: dict[type, str] = {

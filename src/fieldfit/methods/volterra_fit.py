@@ -1,7 +1,6 @@
 """Least squares for a Volterra series, past each run's unknown starting state and offset."""
 
-import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,145 +8,20 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.methods.interface import check_terms
-from fieldfit.methods.samples import Samples
-from fieldfit.methods.volterra_series import (
-    RECENT,
-    WINDOW,
-    Segment,
-    VolterraSeries,
-    inputs_before,
-    segments,
-)
+from fieldfit.methods.volterra_design import Experiment, Structure, series_terms
+from fieldfit.methods.volterra_history import WINDOW, tolerance_of
+from fieldfit.methods.volterra_series import VolterraSeries, inputs_before
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
 from fieldfit.numerics.expansion import Expansion
-from fieldfit.numerics.filters import FilterBank
 from fieldfit.numerics.moments import Moments
 from fieldfit.numerics.solve import solve
-from fieldfit.numerics.terms import Term, Terms, monomials, term_values
+from fieldfit.numerics.terms import term_values
 
 # Transients and offsets keep this share of their amplitude, which pins the constant term.
 _KEPT = 1e-3
-# A power of an input is determined if lower powers leave this share of it unexplained.
-_DETERMINED = 2e-3
-HIGHEST_ORDER = 4
 _NOISE_ROWS = 1200
-
 _REDDEST = 0.9999
-
-
-class Structure(NamedTuple):
-    """All that fixes a regression. `sizes` holds the number of filters in each order's terms."""
-
-    bank: FilterBank
-    sizes: tuple[int, ...]
-    initial: str
-    offset: bool
-
-    @property
-    def term_count(self) -> int:
-        """The number of terms, at most."""
-        bank = self.bank
-        count = 1 + (bank.powers - 1) * bank.inputs * self.sizes[0]
-        for order, size in enumerate(self.sizes, 1):
-            # The coefficients of a generating function count the terms of each weight.
-            ways = [1] + [0] * order
-            for power in range(1, bank.powers + 1):
-                for _ in range(size * bank.inputs + bank.direct * (power == 1)):
-                    for weight in range(power, order + 1):
-                        ways[weight] += ways[weight - power]
-            count += ways[order] - size * bank.inputs * (1 < order <= bank.powers)
-        return count
-
-
-@functools.lru_cache(maxsize=64)
-def _terms(
-    sizes: tuple[int, ...], direct: int, powers: int, supported: tuple[int, ...]
-) -> tuple[Terms, Array]:
-    """The terms, and their orders in the inputs.
-
-    Powers that only some of the inputs determine, as `supported` says, are left out for the others.
-    """
-    count = len(supported)
-    filters = np.arange(sizes[0] * powers * count)
-    depth = [0] * direct + (filters // (powers * count)).tolist()
-    power = [1] * direct + (filters // count % powers + 1).tolist()
-    terms: list[Term] = [()]
-    orders = [0]
-    for order, size in enumerate(sizes, 1):
-        plain = [v for v in range(len(depth)) if depth[v] < size and power[v] == 1]
-        raised = [v for v in range(len(depth)) if depth[v] < size and power[v] > 1]
-        found: list[Term] = [
-            (v,) for v in range(len(depth)) if depth[v] >= size and power[v] == order
-        ]
-        for part in monomials(raised, order // 2):
-            left = order - sum(power[v] for v in part)
-            found += [tuple(sorted(part + rest)) for rest in monomials(plain, left, max(left, 0))]
-        for number, most in enumerate(supported):
-            if max(most, 1) < order <= max(supported):
-                found = [
-                    t for t in found if sum(power[v] for v in t if v % count == number) <= most
-                ]
-        terms, orders = terms + found, orders + [order] * len(found)
-    return tuple(terms), np.array(orders)
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """The samples, and what their inputs are able to show."""
-
-    samples: Samples
-
-    @cached_property
-    def segments(self) -> list[Segment]:
-        """The parts through which the filters run on."""
-        return segments(self.samples)
-
-    @property
-    def rest(self) -> Array:
-        """The scaled inputs where the user's are zero."""
-        return self.samples.zero[self.samples.size :]
-
-    @cached_property
-    def _backcasts(self) -> dict[int, Array]:
-        return {}
-
-    def before(self, number: int, steps: int) -> Array:
-        """A guess at the inputs in the `steps` before a segment."""
-        if len(self._backcasts.get(number, ())) < steps:
-            inputs = self.segments[number].inputs
-            self._backcasts[number] = inputs_before("unknown", self.rest, inputs, 2 * steps)
-        return self._backcasts[number][-steps:]
-
-    @cached_property
-    def length(self) -> int:
-        """The number of steps in a typical segment."""
-        lengths = np.sort([len(segment.inputs) for segment in self.segments])
-        return int(lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)])
-
-    @cached_property
-    def changes(self) -> int:
-        """The most times that the inputs change within one segment."""
-        return max(int(np.diff(s.inputs, axis=0).any(axis=1).sum()) for s in self.segments)
-
-    @cached_property
-    def orders(self) -> tuple[int, ...]:
-        """For each input, the highest power that its levels determine: n levels give n - 1."""
-        found = []
-        for column in self.samples.inputs.T:
-            levels, counts = np.unique(column.round(2), return_counts=True)
-            powers = np.vander(levels, HIGHEST_ORDER + 1, increasing=True) * counts[:, None] ** 0.5
-            left = np.diag(np.linalg.qr(powers, mode="r")) ** 2
-            determined = left > _DETERMINED * np.sum(powers**2, axis=0)[: len(left)]
-            found.append(int(np.cumprod(determined[1:]).sum()))
-        return tuple(found)
-
-    def thinned(self, count: int) -> Array | None:
-        """A mask of about `count` samples, in pairs. Regular steps could alias with the inputs."""
-        total = len(self.samples)
-        if count >= total:
-            return None
-        return np.repeat(np.random.default_rng(0).random(total // 2 + 1) < count / total, 2)[:total]
 
 
 class _Piece(NamedTuple):
@@ -187,7 +61,7 @@ class Regression:
         self.experiment, self.structure, self.mask = experiment, structure, mask
         check_terms(structure.term_count)
         bank = structure.bank
-        found = _terms(structure.sizes, bank.direct, bank.powers, experiment.orders)
+        found = series_terms(structure.sizes, bank.direct, bank.powers, experiment.orders)
         self.terms, self._orders = found
         pieces = map(self._piece, range(len(experiment.segments)))
         self._pieces = [piece for piece in pieces if len(piece.rows)]
@@ -210,9 +84,7 @@ class Regression:
         # An offset for each block lets a long run drift.
         nuisance = (block[:, None] == np.unique(block if offset else [])).astype(float)
         if initial == "unknown":
-            early = at[: np.searchsorted(at, len(bank.impulse))]
-            transients = np.pad(bank.impulse[early], ((0, len(at) - len(early)), (0, 0)))
-            nuisance = np.hstack([nuisance, transients])
+            nuisance = np.hstack([nuisance, bank.transients(at)]) if offset else bank.transients(at)
         if nuisance.size:
             squares, axes = np.linalg.eigh(nuisance.T @ nuisance)
             nuisance = nuisance @ (axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6]))
@@ -301,7 +173,8 @@ class Regression:
                 filters.append(vectors[some[:: 1 + len(some) // 500], bank.direct :])
                 some = slice(None) if most is None else some[:most]
                 left = states[rows[some]] - series(vectors[some])
-                offsets.append(left.mean(axis=0))
+                if self.structure.offset:
+                    offsets += [left[block[some] == b].mean(axis=0) for b in np.unique(block[some])]
                 shapes = nuisance[some]
                 errors.append(
                     left - shapes @ np.linalg.lstsq(shapes.T @ shapes, shapes.T @ left, 1e-8)[0]
@@ -314,7 +187,7 @@ class Regression:
             self.experiment.rest,
             self.structure.initial,
             axes * np.sqrt(squares.clip(0)),
-            float(np.linalg.norm(offsets) / len(offsets) ** 0.5) if self.structure.offset else None,
+            float(np.linalg.norm(offsets) / len(offsets) ** 0.5) if offsets else None,
             float(np.linalg.norm(states) / len(states) ** 0.5),
         )
         if held_out is not None:
@@ -325,13 +198,6 @@ class Regression:
             penalty * moments.count
         )
         return replace(dynamics, tolerance=float(tolerance), information=information)
-
-
-def tolerance_of(errors: Array) -> float:
-    """A misfit well beyond any in `errors` (rows, states), single spikes apart."""
-    sizes = np.linalg.norm(errors, axis=1)
-    worst = np.median(np.resize(sizes, (-(-len(sizes) // RECENT), RECENT)), axis=1).max()
-    return float(max(3 * worst, 6 * np.sqrt(np.mean(sizes**2))))
 
 
 def _red_noise(errors: list[Array]) -> tuple[Noise, Array]:

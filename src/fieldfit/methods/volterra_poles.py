@@ -8,7 +8,8 @@ import numpy as np
 import scipy
 
 from fieldfit.methods.samples import Samples
-from fieldfit.methods.volterra_fit import Experiment, Regression, Structure
+from fieldfit.methods.volterra_design import Experiment, Structure
+from fieldfit.methods.volterra_fit import Regression
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.filters import repeated, state_count
 
@@ -109,31 +110,32 @@ class PoleSearch:
         )
         return decoded(result.x)
 
-    def delays(self, structure: Structure) -> tuple[int, ...]:
-        """For each input, the shortest delay that fits about as well as any."""
-        structure = structure._replace(sizes=(4,))
-        poles = np.exp(-1 / self._times[:-1]).tolist()
+    def delays(self, structure: Structure, poles: Poles | None) -> tuple[int, ...]:
+        """For each input, the shortest delay that fits about as well as any.
 
-        def cost(delays: tuple[int, ...], pole: complex) -> float:
-            return self.cost(
-                structure._replace(bank=replace(structure.bank, delays=delays)), (pole,)
-            )
+        Without `poles`, it is judged by a few Laguerre filters.
+        """
 
-        found = structure.bank.delays
-        poles.sort(key=lambda pole: cost(found, pole))
-        poles = [poles[0], poles[0] ** 3]
+        def cost(delays: tuple[int, ...], poles: Poles) -> float:
+            return self.cost(structure._replace(bank=replace(structure.bank, delays=delays)), poles)
+
+        found, bases = structure.bank.delays, [poles or ()]
+        if poles is None:
+            structure = structure._replace(sizes=(4,))
+            pole = min(np.exp(-1 / self._times[:-1]).tolist(), key=lambda p: cost(found, (p,)))
+            bases = [(pole,), (pole**3,)]
         for number in range(len(found)):
 
             @functools.cache
             def at(delay: int, found: tuple[int, ...] = found, number: int = number) -> float:
                 delays = (*found[:number], delay, *found[number + 1 :])
-                return min(cost(delays, pole) for pole in poles)
+                return min(cost(delays, basis) for basis in bases)
 
             best = min((d for d in _DELAYS if d <= self._longest / 2), key=at)
             best = min(range(best - best // 4, best + best // 4 + 1), key=at)
-            if at(best) < 0.7 * at(0):
+            if at(best) < 0.7 * at(found[number]):
                 least = at(best)
-                while at(best - 1) < 1.1 * least:
+                while best and at(best - 1) < 1.1 * least:
                     best -= 1
                 found = (*found[:number], best, *found[number + 1 :])
         return found

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fieldfit.errors import DataError, DivergenceError
+from fieldfit.errors import DivergenceError
 from fieldfit.methods.interface import Equation, Step, Symbol
 from fieldfit.methods.samples import Samples
+from fieldfit.methods.volterra_history import TELLING_STATES, matched
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import DIVERGED, Noise, run_ensemble
 from fieldfit.numerics.expansion import Expansion
@@ -19,17 +20,7 @@ from fieldfit.numerics.terms import monomials
 
 # The filters run on through gaps of up to this many steps, with the inputs interpolated.
 _LONGEST_BRIDGE = 10
-# The latest samples of a history that give its starting state and offset, and that judge it.
-WINDOW, RECENT = 200, 32
-# A starting state may lie this many standard deviations beyond those of the training data.
-_REACH = 4.0
-_ITERATIONS, _TELLING_STATES, _TELLING_ROWS = 8, 12, 64
 _BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
-# A run may lie this many of the data's standard deviations off, and still be in the same regime.
-_FARTHEST_OFFSET = 8.0
-# An offset that training never needed takes this many samples, and this share of their variation
-# is the most that may remain unexplained.
-_FEWEST, _UNEXPLAINED = 20, 0.5
 
 
 class Segment(NamedTuple):
@@ -63,24 +54,6 @@ def inputs_before(initial: str, rest: Array, inputs: Array, steps: int) -> Array
     return (rest if initial == "rest" else inputs[0])[None]
 
 
-class _Match(NamedTuple):
-    """The filters' outputs along a history, its offset, and the errors that remain."""
-
-    vectors: Array
-    offset: Array
-    errors: Array
-
-    @classmethod
-    def of(cls, series: Expansion, vectors: Array, outputs: Array, shifted: bool) -> "_Match":
-        errors = outputs - series(vectors)
-        offset = errors.mean(axis=0) * shifted
-        return cls(vectors, offset, errors - offset)
-
-    @property
-    def misfit(self) -> float:
-        return float(np.median(np.linalg.norm(self.errors[-RECENT:], axis=1)))
-
-
 @dataclass(frozen=True, eq=False)
 class VolterraSeries:
     """`s[k] = series(filtered inputs[k]) + offset + e[k]`, with `e[k] = redness e[k-1] + noise`.
@@ -98,7 +71,7 @@ class VolterraSeries:
     scatter
         Shape (filters, filters): a root of the mean square of the filters' outputs in training.
     offset
-        The size of the training runs' offsets, or None if they had none.
+        The size of the offsets in training, or None if they had none.
     spread
         The size of the training states.
     tolerance
@@ -131,6 +104,16 @@ class VolterraSeries:
         """Shape (size,): the variances of e."""
         return np.diag(self.noise.covariance[0]) / (1 - self.redness**2)
 
+    @property
+    def usual(self) -> float:
+        """The size of e."""
+        return float(np.sqrt(self.variances.sum()))
+
+    @cached_property
+    def leading(self) -> Expansion:
+        """The series of the states that a starting state is estimated from."""
+        return replace(self.series, coefficients=self.series.coefficients[:TELLING_STATES])
+
     def trace(self, inputs: Array) -> Array:
         """The variables (steps, variables) along a run's `inputs`, from a guess at its start."""
         steps = self.bank.settling(1e-2) + 1
@@ -148,93 +131,11 @@ class VolterraSeries:
             vectors = bank.after(level[None], inputs[: steps[ends.max() - 1] + 1])
             for number, end in zip(wanted, ends, strict=True):
                 step = steps[end - 1]
-                match = self._matched(inputs[: step + 1], vectors, steps[:end], outputs[:end])
+                match = matched(self, inputs[: step + 1], vectors, steps[:end], outputs[:end])
                 line = bank.lift(padded[step : step + bank.line]).ravel()
                 filters = match.vectors[-1, bank.direct :]
                 states[number] = np.concatenate([filters, line, match.offset, match.errors[-1]])
         return states
-
-    def _matched(self, inputs: Array, vectors: Array, steps: Array, outputs: Array) -> _Match:
-        """How the model best explains the end of a history, unless it can't."""
-
-        def match(shifted: bool) -> _Match:
-            some = slice(-WINDOW if shifted else -RECENT, None)
-            if steps[some][0] >= self.bank.settling():
-                return _Match.of(self.series, vectors[steps[some]], outputs[some], shifted)
-            seen = self._with_transient(inputs, outputs[-WINDOW:], steps[-WINDOW:], shifted)
-            return _Match.of(self.series, seen, outputs[-WINDOW:], shifted)
-
-        found, usual = match(self.offset is not None), np.sqrt(self.variances.sum())
-        if self.offset is None and found.misfit > 4 * usual and len(steps) >= _FEWEST:
-            # Another day's ambient, say, which a single training run could not show.
-            shifted, variation = match(True), np.linalg.norm(outputs[-WINDOW:].std(axis=0))
-            if shifted.misfit < min(found.misfit / 2, _UNEXPLAINED * variation):
-                found = shifted
-        if self.tolerance is None:
-            return found
-        # An offset may only be making up for a slow filter's state, so the outputs must be far too.
-        offset = (
-            min(map(np.linalg.norm, (found.offset, outputs[-WINDOW:].mean(axis=0)))) / self.spread
-        )
-        if offset > _FARTHEST_OFFSET + 10 * (self.offset or 0.0) / self.spread:
-            cause = f"it is offset by {offset:.3g} of the training data's standard deviations"
-        elif not found.misfit <= self.tolerance:
-            cause = (
-                f"its end lies {found.misfit / self.spread:.3g} standard deviations from any "
-                f"response to its inputs (the limit is {self.tolerance / self.spread:.2g})"
-            )
-        else:
-            return found
-        raise DataError(
-            f"The model can't reproduce the history: {cause}. A Volterra series holds in one "
-            "regime only. Start where it was trained, or fit it to runs like this one too."
-        )
-
-    @cached_property
-    def _leading(self) -> Expansion:
-        """The series of the states that a starting state is estimated from."""
-        return replace(self.series, coefficients=self.series.coefficients[:_TELLING_STATES])
-
-    def _with_transient(self, inputs: Array, outputs: Array, steps: Array, shifted: bool) -> Array:
-        """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest."""
-        series, states = self._leading, slice(_TELLING_STATES)
-        usual = self.variances[states] + 1e-6 * self.variances.max() + 1e-24
-        forced, outputs = self.trace(inputs)[steps], outputs[:, states]
-        errors = _Match.of(series, forced, outputs, shifted).errors
-        if self.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
-            return forced
-        effect, count = self._effect(steps), len(self.scatter)
-
-        rows = slice(None, None, -1 - len(steps) // _TELLING_ROWS)
-        # Red errors hold fewer independent samples than they have rows.
-        redness = self.redness[states] ** -rows.step
-        crowding = np.clip((1 + redness) / (1 - redness), 1, len(steps[rows]))
-        guess = np.zeros(count)
-        for _ in range(_ITERATIONS):
-            vectors = forced[rows] + effect[rows] @ guess
-            errors = _Match.of(series, vectors, outputs[rows], shifted).errors
-            slopes = series.jacobian(vectors) @ effect[rows]
-            if shifted:
-                slopes -= slopes.mean(axis=0)
-            # A history that is noisier than the training data is trusted less.
-            weights = (np.maximum(usual, np.mean(errors**2, axis=0)) * crowding) ** -0.5
-            matrix = np.vstack([(slopes * weights[:, None]).reshape(-1, count), np.eye(count)])
-            change = np.linalg.lstsq(matrix, np.append(errors * weights, -guess))[0]
-            guess += change
-            guess /= max(1, np.linalg.norm(guess) / (np.sqrt(count) + _REACH))
-            if np.linalg.norm(matrix @ change) < 0.1:
-                break
-        return forced + effect @ guess
-
-    def _effect(self, steps: Array) -> Array:
-        """Shape (steps, variables, filters): what is left of each column of `scatter`."""
-        a, count = self.bank.matrices[0], len(self.scatter)
-        powers, square = np.tile(np.eye(len(a)), (len(steps), 1, 1)), a
-        for bit in range(int(steps[-1]).bit_length()):
-            powers[steps >> bit & 1 == 1] @= square
-            square = square @ square
-        moved = (powers @ self.scatter.reshape(len(a), -1)).reshape(len(steps), count, count)
-        return np.pad(moved, ((0, 0), (self.bank.direct, 0), (0, 0)))
 
     def run(
         self,

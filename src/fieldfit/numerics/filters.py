@@ -155,6 +155,12 @@ class FilterBank:
             responses, power = np.concatenate([responses, responses @ power.T]), power @ power
         return responses
 
+    def transients(self, steps: Array) -> Array:
+        """Shape (steps, filters): a basis of what a starting state leaves at rising `steps`."""
+        found, early = np.zeros((len(steps), len(self.impulse.T))), steps[steps < len(self.impulse)]
+        found[: len(early)] = self.impulse[early]
+        return found
+
     @cached_property
     def _left(self) -> Array:
         return np.cumsum(np.sum(self.impulse[::-1] ** 2, axis=1))
