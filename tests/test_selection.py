@@ -156,3 +156,17 @@ def test_ensembles_of_a_wrong_model_are_widened():
 def test_no_candidate_is_scored_on_its_own_training_data():
     noise = np.random.default_rng(0).standard_normal((300, 30))
     assert ff.fit(noise, ff.Automatic(modes=False)).candidates["error"].min() > 0.99
+
+
+def test_an_exact_model_is_not_said_to_trail_another():
+    model = ff.fit(table(x=np.sin(0.3 * np.arange(600))))
+    assert model.method.memory == 2
+    assert "rounding" in model.choice.reason
+
+
+def test_poles_that_saw_the_held_out_data_do_not_win_by_it():
+    rng = np.random.default_rng(3)
+    u = np.repeat(rng.standard_normal(60), 10)
+    noise = scipy.signal.lfilter([0.3], [1, -0.9], rng.standard_normal(600))
+    y = scipy.signal.lfilter([0, 0.2], [1, -0.8], u) + noise
+    assert not isinstance(ff.fit(table(u=u, y=y), inputs="u").method, ff.Volterra)

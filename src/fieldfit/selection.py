@@ -1,6 +1,6 @@
 """The one selection loop: methods offer candidates, held-out runs score them, one is refitted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from fieldfit.errors import DataError, DivergenceError
 from fieldfit.methods.interface import Candidate, Complexity, Dynamics, Method
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.stability import check_long_run
+from fieldfit.methods.volterra import Volterra
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.threads import serial_blas
 from fieldfit.scoring import HeldOut, Score
@@ -25,6 +26,9 @@ _NONLINEAR_GAIN, _LARGE_GAIN = 0.05, 0.1
 _TIE = 0.002
 # Errors below this share of the data's size are rounding, and tie.
 _EXACT = 1e-7
+# A Volterra series' poles are fitted to all blocks, which flatters its score by about this many
+# samples' share of the record, up to a limit.
+_FLATTERY, _MOST_FLATTERY = 200, 0.1
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,8 @@ def select(
         entries = contest.entries
         if len(entries) == 1 and entries[0].score is None:
             return entries[0].candidate, entries[0].candidate.fit(None), None
+        if not isinstance(method, Volterra):
+            _discount_poles(entries, 1 + min(_FLATTERY / len(samples), _MOST_FLATTERY))
         entries.sort(key=contest.judge)
         winner, dynamics, reason = _winner(entries, contest.held_out)
         assert winner.score is not None
@@ -145,6 +151,13 @@ def select(
             calibrate(held_out, winner.fitted, winner.score),
         )
     return winner.candidate, dynamics, choice
+
+
+def _discount_poles(entries: list[_Entry], factor: float) -> None:
+    """Raise the errors of Volterra series, so that other methods meet them on equal terms."""
+    for entry in entries:
+        if isinstance(entry.candidate.settings, Volterra) and (score := entry.score):
+            entry.score = replace(score, value=factor * score.value, by_part=factor * score.by_part)
 
 
 def _winner(ranked: list[_Entry], held_out: HeldOut) -> tuple[_Entry, Dynamics, str]:
