@@ -156,6 +156,19 @@ def test_filters_that_never_settle_can_be_updated():
     assert ff.control.frequency_response(model, 0)["y"].item() == pytest.approx(2, abs=0.02)
 
 
+def test_slow_filters_start_from_any_history():
+    def periodic(period, ambient):
+        u = np.sin(2 * np.pi * np.arange(6000) / period + 1)
+        noise = 1e-4 * np.random.default_rng(period).standard_normal(6000)
+        return table(u=u[4000:], y=(ambient + lagged(u, 0.998) + noise)[4000:])
+
+    runs = [periodic(*each) for each in ((40, 0.0), (90, 0.02), (150, -0.02))]
+    method = ff.Volterra(1, size=1, poles=0.998, ridge=0)
+    assert rms(errors(ff.fit(periodic(40, 0), method, inputs="u"), periodic(40, 0), 1)) < 1e-3
+    model = ff.fit(runs, replace(method, offset=True), inputs="u")
+    assert rms(errors(model, periodic(60, 0.03), 800)) < 1e-3
+
+
 def test_a_stepper_takes_inputs_by_name():
     a, b = ff.systems.steps(300, -1, 1, channels=2, rng=0).T
     data = table(a=a, b=b, y=lagged(a) - 3 * lagged(b))

@@ -60,22 +60,25 @@ def matched(
     `inputs` and the filters' `vectors` have a row for every step; `outputs` are those at `steps`.
     """
     # During the dead time, outputs answer inputs from before the history.
-    first = max(len(steps) - WINDOW, np.searchsorted(steps[:-1], model.bank.line - 1))
-    steps, outputs = steps[first:], outputs[first:]
+    first = np.searchsorted(steps[:-1], model.bank.line - 1)
+    # To tell a slow transient from an offset takes as long a history as the transient lasts.
+    span = min(len(steps) - first, max(WINDOW, model.bank.settling(0.1)))
+    kept = np.arange(len(steps) - 1, len(steps) - 1 - span, -span // WINDOW)[::-1]
+    steps, outputs = steps[kept], outputs[kept]
 
-    def match(shifted: bool) -> Match:
-        some = slice(0 if shifted else -_RECENT, None)
+    def match(likely: float) -> Match:
+        some = slice(0 if likely else -_RECENT, None)
         if steps[some][0] >= model.bank.settling():
-            return Match.of(model.series, vectors[steps[some]], outputs[some], shifted)
-        seen = _with_transient(model, inputs, outputs, steps, shifted)
-        return Match.of(model.series, seen, outputs, shifted)
+            return Match.of(model.series, vectors[steps[some]], outputs[some], likely > 0)
+        seen = _with_transient(model, inputs, outputs, steps, likely)
+        return Match.of(model.series, seen, outputs, likely > 0)
 
-    enough = len(steps) >= FEWEST
-    found = match(model.offset is not None and (enough or model.offset > model.usual))
-    if model.offset is None and enough and found.misfit > UNUSUAL * model.usual:
+    enough, likely = len(steps) >= FEWEST, model.offset or 0.0
+    found = match(likely if enough or likely > model.usual else 0.0)
+    if enough and found.misfit > UNUSUAL * model.usual:
         # Another day's ambient, say, which a single training run could not show. The offset must
         # leave little of the history's variation unexplained, unless there is hardly any.
-        shifted, variation = match(True), float(np.linalg.norm(outputs.std(axis=0)))
+        shifted, variation = match(np.inf), float(np.linalg.norm(outputs.std(axis=0)))
         if shifted.misfit < min(found.misfit, variation) / 2 or variation < found.misfit / UNUSUAL:
             found = min(found, shifted, key=lambda each: each.misfit)
     if model.tolerance is not None:
@@ -105,24 +108,31 @@ def _check(model: "VolterraSeries", tolerance: float, found: Match, outputs: Arr
 
 
 def _with_transient(
-    model: "VolterraSeries", inputs: Array, outputs: Array, steps: Array, shifted: bool
+    model: "VolterraSeries", inputs: Array, outputs: Array, steps: Array, likely: float
 ) -> Array:
-    """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest."""
+    """The variables at `steps` of `inputs`, from the start that `outputs` make likeliest.
+
+    The outputs may have an offset of about the size `likely`.
+    """
     series, states = model.leading, slice(TELLING_STATES)
     usual = model.variances[states] + 1e-6 * model.variances.max() + 1e-24
     forced, outputs = model.trace(inputs)[steps], outputs[:, states]
-    errors = Match.of(series, forced, outputs, shifted).errors
+    errors = Match.of(series, forced, outputs, likely > 0).errors
     if model.initial != "unknown" and np.mean(errors**2, axis=0).sum() <= 25 * usual.sum():
         return forced
     effect, count = _effect(model, (steps - model.bank.line + 1).clip(0)), len(model.scatter)
 
     rows = slice(None, None, -1 - len(steps) // _TELLING_ROWS)
     # Red errors hold fewer independent samples than they have rows.
-    redness = model.redness[states] ** -rows.step
+    redness = model.redness[states] ** (-rows.step * (steps[-1] - steps[0] + 1) / len(steps))
     crowding = np.clip((1 + redness) / (1 - redness), 1, len(steps[rows]))
 
+    # The share of the mean error that is left to the starting state rather than to the offset.
+    kept = (1 + likely**2 * len(steps[rows]) / (usual * crowding)) ** -0.5
+
     def errors_of(guess: Array) -> Array:
-        return Match.of(series, forced[rows] + effect[rows] @ guess, outputs[rows], shifted).errors
+        errors = outputs[rows] - series(forced[rows] + effect[rows] @ guess)
+        return errors - (1 - kept) * errors.mean(axis=0)
 
     def cost(guess: Array, errors: Array, weights: Array) -> float:
         return float(np.sum((errors * weights) ** 2) + guess @ guess)
@@ -131,8 +141,7 @@ def _with_transient(
     errors = errors_of(guess)
     for share in _NOISE_SHARES:
         slopes = series.jacobian(forced[rows] + effect[rows] @ guess) @ effect[rows]
-        if shifted:
-            slopes -= slopes.mean(axis=0)
+        slopes -= (1 - kept[:, None]) * slopes.mean(axis=0)
         # A history that is noisier than the training data is trusted less. Weak states, which are
         # the least linear, must not lead the search while strong ones are far off.
         squares = np.mean(errors**2, axis=0)

@@ -21,6 +21,8 @@ from fieldfit.numerics.terms import monomials
 # The filters run on through gaps of up to this many steps, with the inputs interpolated.
 _LONGEST_BRIDGE = 10
 _BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
+# A guess at the filters' state may be this many times their usual size.
+_UNLIKELY = 4.0
 
 
 class Segment(NamedTuple):
@@ -116,8 +118,14 @@ class VolterraSeries:
 
     def trace(self, inputs: Array) -> Array:
         """The variables (steps, variables) along a run's `inputs`, from a guess at its start."""
-        steps = self.bank.settling(1e-2) + 1
-        return self.bank.after(inputs_before(self.initial, self.rest, inputs, steps), inputs)
+        bank = self.bank
+        past = inputs_before(self.initial, self.rest, inputs, bank.settling(1e-2) + 1)
+        found = bank.after(past, inputs)
+        size = np.linalg.norm(found[0, bank.direct :])
+        if self.initial == "unknown" and size > _UNLIKELY * np.linalg.norm(self.scatter):
+            # A few samples seem to have stood for ever, which drives slow filters far off.
+            return bank.after(np.vstack([0 * past[0], past[-bank.line :]]), inputs)
+        return found
 
     def start(self, samples: Samples, at: Array) -> Array:
         bank, states = self.bank, np.empty((len(at), len(self._transition)))
