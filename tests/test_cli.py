@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import xarray as xr
 
 import fieldfit as ff
 from fieldfit.cli import main
+from fieldfit.cli.options import Settings
+from fieldfit.methods.registry import METHODS
 
 LINEAR = "--method linear --modes 4 --lag 1"
 
@@ -36,6 +39,17 @@ def test_the_commands_mirror_the_library(fieldfit, ocean):
     expected = model.simulate(steps=2, anomalies=True)["sst"].values.ravel()
     np.testing.assert_allclose(pd.read_csv("run.csv")["sst"], expected, atol=1e-9)
     assert "Linear(modes=4, lag=1" in fieldfit("explain model.nc")
+
+
+def test_every_setting_of_a_method_is_an_option(fieldfit):
+    settings = {field.name for method in METHODS.values() for field in fields(method)}
+    assert settings == {field.name for field in fields(Settings)} - {"method"}
+    u = np.random.default_rng(0).normal(size=200)
+    pd.DataFrame({"u": u, "y": np.roll(u, 2) ** 2}).to_csv("table.csv", index=False)
+    options = "--order 2 --size 3,2 --poles 0.5 --ridge 0.01 --delay 1 --no-offset --initial rest"
+    fieldfit(f"fit table.csv --inputs u --method volterra {options} -o model.nc")
+    found = ff.load("model.nc").method
+    assert (found.size, found.ridge, found.delay, found.initial) == ((3, 2), 0.01, 1, "rest")
 
 
 def test_validate_prints_and_writes_the_skill(fieldfit, ocean):
@@ -66,6 +80,8 @@ def test_planned_inputs_come_from_a_file(fieldfit, linear_process):
         ("fit ocean.nc -o nowhere/out.nc", "folder"),
         ("fit ocean.nc --lag 2 -o out.nc", "--method linear"),
         ("fit ocean.nc --modes many -o out.nc", "whole number"),
+        ("fit ocean.nc --method polynomial --ridge 1,2 -o out.nc", "ridge"),
+        ("fit ocean.nc --method autoregressive --ridge some -o out.nc", "ridge"),
         ("fit ocean.nc --inputs wind -o out.nc", "'wind'"),
         ("fit ocean.nc --target lat=5 -o out.nc", "two numbers"),
         ("fit ocean.nc", "--output"),

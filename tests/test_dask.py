@@ -1,5 +1,6 @@
 import threading
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,7 +8,7 @@ from distributed import Client, LocalCluster
 
 import fieldfit as ff
 from fieldfit import progress, results
-from fieldfit.cli import main
+from fieldfit.cli import main, options
 from fieldfit.space import eofs
 
 METHOD = ff.Linear(modes=3, lag=1)
@@ -19,13 +20,15 @@ def assert_same_model(found, expected, history):
 
 @pytest.fixture
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster:
         yield cluster
 
 
 @pytest.mark.parametrize("exact", [True, False])
-@pytest.mark.parametrize("chunks", [{"time": 50}, {"lat": 5, "lon": 7}, {"time": 100, "lon": 9}])
+@pytest.mark.parametrize(
+    "chunks", [{"time": 50}, {"lat": 5, "lon": 7}, {"time": 100, "lon": 9}, {"time": (1, 0, 359)}]
+)
 def test_chunked_data_give_the_result_in_memory(ocean, chunks, exact, monkeypatch):
     monkeypatch.setattr(eofs, "_MOST_EXACT_SIDE", 2500 * exact)
     expected = ff.fit(ocean, METHOD)
@@ -72,12 +75,15 @@ def test_a_large_result_is_lazy_and_written_by_chunks(ocean, tmp_path, monkeypat
 def test_a_cluster_gives_the_local_result_even_if_a_worker_stops(ocean, cluster, tmp_path):
     expected, chunked = ff.fit(ocean, METHOD), ocean.chunk(time=20)
     ocean.to_netcdf(tmp_path / "ocean.nc")
-    options = "--method", "linear", "--modes", "3", "--lag", "1", "-o", str(tmp_path / "model.nc")
-    main(["fit", str(tmp_path / "ocean.nc"), *options, "--scheduler", cluster.scheduler_address])
+    linear = "--method", "linear", "--modes", "3", "--lag", "1", "-o", str(tmp_path / "model.nc")
+    main(["fit", str(tmp_path / "ocean.nc"), *linear, "--scheduler", cluster.scheduler_address])
     assert_same_model(ff.load(tmp_path / "model.nc"), expected, ocean)
     assert cluster.scheduler.n_tasks > 0
 
-    with Client(cluster) as client:
+    # Whoever wants data from the stopped worker keeps calling it until this time is up.
+    impatient = {"distributed.comm.timeouts.connect": "2s"}
+    with Client(cluster) as client, dask.config.set(impatient):
+        client.run(lambda: dask.config.set(impatient) and None)
         assert_same_model(ff.fit(chunked, METHOD), expected, ocean)
         passes = []
 
@@ -92,3 +98,14 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_stops(ocean, cluster,
         progress.listener.reset(token)
         stopper.join()
     assert_same_model(found, expected, ocean)
+
+
+def test_a_scheduler_that_is_gone_is_refused_in_one_line(tmp_path, monkeypatch, capsys):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as stopped:
+        address = stopped.scheduler_address
+    monkeypatch.setattr(options, "_CONNECT_SECONDS", 0.2)
+    capsys.readouterr()
+    with pytest.raises(SystemExit):
+        main(["fit", "ocean.nc", "--scheduler", address, "-o", str(tmp_path / "model.nc")])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"No Dask scheduler answers at {address}" in line

@@ -1,5 +1,6 @@
 """Groups of options that several commands share, and their library equivalents."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -11,6 +12,7 @@ import fieldfit as ff
 from fieldfit.errors import DataError
 
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")]
+_CONNECT_SECONDS = 10
 
 
 @Parameter(name="*", group="Reading")
@@ -71,7 +73,19 @@ class Reading:
             raise ModuleNotFoundError(
                 '--scheduler needs the `distributed` extra: pip install "distributed".'
             ) from None
-        with Client(self.scheduler, timeout=10):
+        try:
+            client = Client(self.scheduler, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError) as error:
+            raise DataError(
+                f"No Dask scheduler answers at {self.scheduler}. Give the address that "
+                "`dask scheduler` prints, such as tcp://127.0.0.1:8786, or leave --scheduler out."
+            ) from error
+        with client:
+            if not client.nthreads():
+                warnings.warn(
+                    f"Waiting for a worker. Start one with `dask worker {self.scheduler}`.",
+                    stacklevel=1,
+                )
             yield
 
     def read(self, files: Sequence[str], **more: Any) -> list[Any]:
@@ -102,6 +116,8 @@ class Settings:
         The number of EOFs, or false to model the variables as they are.
     lag
         Linear: the steps between the states that G relates.
+    constant
+        Linear: include a constant term.
     degree
         Polynomial, autoregressive: the highest degree of a term.
     solver
@@ -109,19 +125,31 @@ class Settings:
     sparse
         Polynomial, autoregressive: keep only the terms that the data support.
     ridge
-        Polynomial, autoregressive, volterra: the ridge penalty.
+        Polynomial, autoregressive, volterra: the ridge penalty. Volterra also takes one an order.
     derivative
         Polynomial: how to take tendencies.
     refine
         Polynomial, autoregressive: refine on the error of runs.
+    conserve
+        Polynomial: make the quadratic terms conserve an energy.
     order
         Volterra: the order of the series.
     basis
         Volterra: the kind of filters.
     size
-        Volterra: the number of filters for each input.
+        Volterra: the number of filters for each input, or for each order, such as 6,3.
     poles
         Volterra: the filters' poles, such as 0.6 or 0.8+0.3j.
+    delay
+        Volterra: the steps by which the inputs act late, or for each input, such as 2,0.
+    feedthrough
+        Volterra: let an output depend on the input with its own stamp.
+    diagonal
+        Volterra: filter the inputs' squares and cubes too.
+    offset
+        Volterra: give each run an offset of its own.
+    initial
+        Volterra: what came before each run.
     memory
         Autoregressive: the number of past states.
     harmonics
@@ -133,16 +161,23 @@ class Settings:
     )
     modes: str | None = None
     lag: int | None = None
+    constant: bool | None = None
     degree: int | None = None
     solver: Literal["least-squares", "genetic"] | None = None
     sparse: bool | None = None
-    ridge: float | None = None
+    ridge: str | None = None
     derivative: Literal["weak", "finite-difference"] | None = None
     refine: bool | None = None
+    conserve: bool | None = None
     order: int | None = None
     basis: Literal["laguerre", "kautz", "generalized"] | None = None
-    size: int | None = None
+    size: str | None = None
     poles: Words = None
+    delay: str | None = None
+    feedthrough: bool | None = None
+    diagonal: bool | None = None
+    offset: bool | None = None
+    initial: Literal["rest", "steady", "unknown"] | None = None
     memory: int | None = None
     harmonics: int | None = None
 
@@ -158,6 +193,9 @@ class Settings:
                 raise DataError(f"--{name} needs --method {' or '.join(takers)}.")
         if self.modes is not None:
             given["modes"] = literal(self.modes)
+        for name in given.keys() & {"ridge", "size", "delay"}:
+            numbers = tuple(map(literal, given[name].split(",")))
+            given[name] = numbers if len(numbers) > 1 else numbers[0]
         if self.poles:
             given["poles"] = tuple(map(literal, names(self.poles) or ()))
         return method(**given)

@@ -83,7 +83,7 @@ class Chunked:
     def columns(self) -> Iterator[Column]:
         """Every column of chunks that holds a cell of the matrix."""
         first = 0
-        for part in self.parts:
+        for part in map(_without_empty_chunks, self.parts):
             edges, *sides = (np.cumsum([0, *sizes]).tolist() for sizes in part.chunks)
             numbers = first + np.arange(int(np.prod(part.shape[1:]))).reshape(part.shape[1:])
             first += numbers.size
@@ -98,3 +98,8 @@ class Chunked:
                     _, cells, columns = np.intersect1d(columns, self.chosen, True, True)
                 if columns.size:
                     yield Column(list(chunks[:, *place]), edges, cells, columns)
+
+
+def _without_empty_chunks(part: Any) -> Any:
+    """Slicing and joining can leave chunks of no length."""
+    return part.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in part.chunks))
