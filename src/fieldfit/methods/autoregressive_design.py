@@ -21,8 +21,8 @@ from fieldfit.numerics.subset import select_terms
 from fieldfit.numerics.terms import Terms, monomials
 
 # Products take in as many of the latest delays as give at most this many terms. Cubes of many
-# delays nearly cancel within the data, and are what goes wrong at larger amplitudes.
-_MOST_QUADRATIC, _MOST_HIGHER = 300, 120
+# delays nearly cancel within the data, and go wrong when inputs drive the states beyond them.
+_MOST_PRODUCTS, _MOST_DRIVEN_CUBES = 300, 120
 _VALUES_AT_ONCE = 10_000_000
 # Beyond this many operations, a ridge for each equation costs more than it can be worth.
 _MOST_RIDGE_WORK = 2e10
@@ -63,7 +63,7 @@ class Design:
         season = [v for v, symbol in enumerate(symbols) if symbol.kind in ("cos", "sin")]
         lags = np.array([symbol.lag for symbol in symbols[: len(symbols) - len(season)]])
         counts = np.cumsum(np.bincount(lags)).tolist()
-        most = _MOST_QUADRATIC if degree <= 2 else _MOST_HIGHER
+        most = _MOST_DRIVEN_CUBES if degree > 2 and self.samples.input_count else _MOST_PRODUCTS
         affordable = [math.comb(count + degree, degree) <= most for count in counts]
         reach = max(1, sum(affordable) - 1)
         check_terms(max(math.comb(counts[reach] + degree, degree), len(lags)))
