@@ -76,6 +76,10 @@ def test_a_short_history_gives_the_starting_state(exact):
     assert np.abs(errors(exact, wiener(200, seed=5), window=4)).max() < 1e-3
 
 
+def test_a_long_run_stays_exact(exact):
+    assert np.abs(errors(exact, wiener(20_123, seed=5))).max() < 1e-3
+
+
 def test_a_forecast_uses_no_later_sample(exact):
     data = wiener(400, seed=5, noise=0.05)
     starts = data["time"].values[[3, 40, 300]]

@@ -1,5 +1,6 @@
 """Least squares for a Volterra series, past each run's unknown starting state and offset."""
 
+import itertools
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,9 +9,10 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.methods.interface import check_terms
+from fieldfit.methods.samples import FOLDS
 from fieldfit.methods.volterra_design import Experiment, Structure, series_terms
 from fieldfit.methods.volterra_history import WINDOW, tolerance_of
-from fieldfit.methods.volterra_series import VolterraSeries, inputs_before
+from fieldfit.methods.volterra_series import VolterraSeries, inputs_before, series_values
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
 from fieldfit.numerics.expansion import Expansion
@@ -81,14 +83,16 @@ class Regression:
         else:
             past = inputs_before(initial, experiment.rest, inputs, 1)
         at, block = steps[used], experiment.samples.block[rows][used]
-        # An offset for each block lets a long run drift.
-        nuisance = (block[:, None] == np.unique(block if offset else [])).astype(float)
+        # An offset for each block lets a long run drift. Without, only the first rows hold any.
+        early = at if offset else at[: np.searchsorted(at, len(bank.impulse))]
+        shapes = (block[: len(early), None] == np.unique(block if offset else [])).astype(float)
         if initial == "unknown":
-            nuisance = np.hstack([nuisance, bank.transients(at)]) if offset else bank.transients(at)
-        if nuisance.size:
-            squares, axes = np.linalg.eigh(nuisance.T @ nuisance)
-            nuisance = nuisance @ (axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6]))
-        vectors = bank.after(past, inputs)[at]
+            shapes = np.hstack([shapes, bank.transients(early)])
+        squares, axes = np.linalg.eigh(shapes.T @ shapes)
+        whitening = axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6])
+        nuisance = np.zeros((len(at), whitening.shape[1]))
+        nuisance[: len(early)] = shapes @ whitening
+        vectors = bank.after(past, inputs).take(at, axis=0)
         return _Piece(rows.start + np.flatnonzero(used), block, vectors, nuisance)
 
     @cached_property
@@ -97,11 +101,14 @@ class Regression:
         found = []
         for rows, block, vectors, nuisance in self._pieces:
             targets = np.hstack([self.experiment.samples.states[rows], nuisance])
-            numbers, edges = np.unique(block, return_index=True)
-            parts = zip(
-                numbers, np.split(vectors, edges[1:]), np.split(targets, edges[1:]), strict=True
+            edges = np.searchsorted(block, np.arange(FOLDS + 1))
+            found.append(
+                {
+                    number: Moments.of(self.terms, vectors[start:stop], targets[start:stop])
+                    for number, (start, stop) in enumerate(itertools.pairwise(edges))
+                    if stop > start
+                }
             )
-            found.append({number: Moments.of(self.terms, *part) for number, *part in parts})
         return found
 
     def moments(self, held_out: int | None) -> Moments:
@@ -172,7 +179,7 @@ class Regression:
             if some.size:
                 filters.append(vectors[some[:: 1 + len(some) // 500], bank.direct :])
                 some = slice(None) if most is None else some[:most]
-                left = states[rows[some]] - series(vectors[some])
+                left = states[rows[some]] - series_values(series, vectors[some])
                 if self.structure.offset:
                     offsets += [left[block[some] == b].mean(axis=0) for b in np.unique(block[some])]
                 shapes = nuisance[some]

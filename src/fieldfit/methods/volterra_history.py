@@ -60,7 +60,7 @@ def matched(
     `inputs` and the filters' `vectors` have a row for every step; `outputs` are those at `steps`.
     """
     # During the dead time, outputs answer inputs from before the history.
-    first = np.searchsorted(steps[:-1], model.bank.line - 1)
+    first = int(np.searchsorted(steps[:-1], model.bank.line - 1))
     # To tell a slow transient from an offset takes as long a history as the transient lasts.
     span = min(len(steps) - first, max(WINDOW, model.bank.settling(0.1)))
     kept = np.arange(len(steps) - 1, len(steps) - 1 - span, -span // WINDOW)[::-1]

@@ -12,17 +12,20 @@ from fieldfit.methods.interface import Equation, Step, Symbol
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_history import TELLING_STATES, matched
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.compiled import kernel
 from fieldfit.numerics.ensemble import DIVERGED, Noise, run_ensemble
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.filters import FilterBank, backcast
 from fieldfit.numerics.iterate import iterator
-from fieldfit.numerics.terms import monomials
+from fieldfit.numerics.terms import monomials, multiply
 
 # The filters run on through gaps of up to this many steps, with the inputs interpolated.
 _LONGEST_BRIDGE = 10
 _BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
 # A guess at the filters' state may be this many times their usual size.
 _UNLIKELY = 4.0
+# In long runs of few states, forming the terms costs more than summing them.
+_LONG_RUN, _FEW_STATES, _BATCH = 20_000, 2, 64
 
 
 class Segment(NamedTuple):
@@ -54,6 +57,37 @@ def inputs_before(initial: str, rest: Array, inputs: Array, steps: int) -> Array
         steps = min(steps, _BACKCAST_STEPS)
         return np.column_stack([backcast(column, steps) for column in inputs[:_BACKCAST_ROWS].T])
     return (rest if initial == "rest" else inputs[0])[None]
+
+
+@kernel
+def _evaluate(left: Array, right: Array, weights: Array, vectors: Array, out: Array) -> None:
+    """Run a `Program` on `vectors` (rows, variables), so few at a time that they stay in cache."""
+    (rows, variables), (outputs, height) = vectors.shape, weights.shape
+    work, sums = np.ones((height, _BATCH)), np.empty(_BATCH)
+    for first in range(0, rows, _BATCH):
+        some, results = vectors[first : first + _BATCH], out[first : first + _BATCH]
+        for variable in range(variables):
+            for row in range(len(some)):
+                work[variable + 1, row] = some[row, variable]
+        multiply(left, right, work, variables + 1)
+        for output in range(outputs):
+            sums[:] = 0.0
+            for term in range(height):
+                weight = weights[output, term]
+                for row in range(_BATCH):
+                    sums[row] += weight * work[term, row]
+            for row in range(len(some)):
+                results[row, output] = sums[row]
+
+
+def series_values(series: Expansion, vectors: Array) -> Array:
+    """`series(vectors)` for `vectors` (..., steps, variables), but quicker for long runs."""
+    if vectors.shape[-2] < _LONG_RUN or len(series.coefficients) > _FEW_STATES:
+        return series(vectors)
+    rows = np.ascontiguousarray(vectors).reshape(-1, vectors.shape[-1])
+    values = np.empty((len(rows), len(series.coefficients)))
+    _evaluate(*series.program, rows, values)
+    return values.reshape(*vectors.shape[:-1], -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +188,7 @@ class VolterraSeries:
         rng: np.random.Generator | None = None,
     ) -> Array:
         memory, size = len(self.bank.transition), self.size
-        values = self.series(self.bank.run(state[:, :memory], inputs))
+        values = series_values(self.series, self.bank.run(state[:, :memory], inputs))
         if not np.abs(values).max() < DIVERGED:
             start, step, _ = np.argwhere(~(np.abs(values) < DIVERGED))[0].tolist()
             raise DivergenceError(f"the run diverged at step {step + 1}", step + 1, start)
