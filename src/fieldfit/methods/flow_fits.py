@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fieldfit.errors import DataError
-from fieldfit.methods.differences import finite_differences
+from fieldfit.methods.differences import finite_differences, is_kicked
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import check_terms
 from fieldfit.methods.samples import FOLDS, Samples
@@ -146,12 +146,14 @@ class FlowFits:
             found = energy.solve_conserving(terms, scaled, penalty, found)
         return self._expansion(terms, found * factors / self.scales[:size, None])
 
-    def selected(self, degree: int, moments: Moments, ridge: float) -> Expansion:
+    def selected(self, degree: int, moments: Moments, ridge: float, derivative: str) -> Expansion:
         """Least squares on the terms that pay their way, from moments about the user's zero."""
         terms = self.terms(degree)
         coefficients = np.zeros((self.size, len(terms)))
         # Residuals change no faster than the states, so that many rows count as one.
         count = min(moments.count, max(len(self.samples) * self.pace, 30))
+        if derivative != "weak" and is_kicked(self.samples):
+            count = moments.count  # Each step's kick is new.
         for number, row in enumerate(coefficients):
             gram = moments.take(range(len(terms)), [number]).gram
             kept = np.flatnonzero(select_terms(gram, 2.5 * np.log(count), count))

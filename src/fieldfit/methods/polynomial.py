@@ -31,6 +31,7 @@ _PROMISE = 0.8
 # Refinement isn't tried when another method's error is this many times lower.
 _HOPE = 3.0
 _CLOSE = 1.2
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -166,15 +167,19 @@ class _Family:
     def fit(self, settings: Polynomial, held_out: int | None) -> Flow:
         fits, degree, derivative = self.fits, settings.degree, str(settings.derivative)
         ridge, conserve = settings.ridge or 0.0, bool(settings.conserve)
-        costs, exact = None, False
+        costs = None
         moments = functools.partial(fits.moments, degree, derivative, held_out)
         if _is_likelihood_fit(settings):
             flow = self.sparse_fit(degree).fit(held_out)
             if not settings.refine:
                 return flow
-            tendency, exact = flow.tendency, self.sparse_fit(degree).explains_data
+            tendency = flow.tendency
+            if self.sparse_fit(degree).explains_data:
+                # The sensors' noise is known, and must not be measured again as kicks.
+                tendency = fits.refined(tendency, False, held_out, exact=True)
+                return replace(flow, tendency=tendency, errors=None)
         elif settings.sparse:
-            tendency = fits.selected(degree, moments(centred=False), ridge)
+            tendency = fits.selected(degree, moments(centred=False), ridge, derivative)
         elif isinstance(settings.solver, Genetic):
             tendency, costs = fits.evolved(degree, moments(), ridge, settings.solver)
         elif derivative == DIFFERENCES and not (ridge or conserve or settings.refine):
@@ -182,7 +187,7 @@ class _Family:
         else:
             tendency = fits.dense(degree, moments(), ridge, conserve)
         if settings.refine:
-            tendency = fits.refined(tendency, conserve, held_out, exact)
+            tendency = fits.refined(tendency, conserve, held_out)
         if conserve and degree == 1:
             tendency = fits.without_growth(tendency)
         flow = fits.flow(tendency, derivative, held_out)
@@ -237,6 +242,13 @@ class _Family:
             return False
         return found.explains_data
 
+    def is_linear(self, derivative: str) -> bool:
+        """Whether linear terms predict held-out tendencies down to rounding."""
+        try:
+            return self.fits.misfit(1, derivative, 0.0) < _ROUNDING * self.fits.pace**2
+        except DataError:
+            return False
+
     def shows_promise(self, derivative: str) -> bool:
         """Whether nonlinear terms predict held-out tendencies clearly better than linear ones."""
         try:
@@ -259,8 +271,10 @@ def _search(families: list[_Family], rough: bool) -> None:
         if len(families) == 1 and family.is_solved():
             family.score(vetted=False)
             return
-        for family, degree in itertools.product(families, sorted({1, given.degree})):
-            family.score(vetted=False, degree=degree)
+        # With a ridge there is no Itô correction, and the weak form hides a noisy system's damping.
+        kinds = [WEAK, DIFFERENCES] if rough and given.ridge else [WEAK]
+        for family, degree, kind in itertools.product(families, sorted({1, given.degree}), kinds):
+            family.score(vetted=False, degree=degree, derivative=kind)
         return
 
     # Noise in the sensors and noise in the forcing both make a record rough. Runs tell which.
@@ -279,9 +293,12 @@ def _search(families: list[_Family], rough: bool) -> None:
     promising = any(map(family.shows_promise, derivatives))
     family.favours_nonlinear = promising and rival == math.inf
     refining = given.refine is not False and (promising or not rough)
-    if is_growing(samples):
+    if is_growing(samples) or family.is_linear(derivatives[0]):
         for derivative in derivatives:
             family.score_linear([derivative])
+            if given.conserve and given.degree > 1:
+                # A linear model that conserves can't grow, but a quadratic one can.
+                family.score(vetted=False, degree=2, derivative=derivative)
     if rough or not refining:
         family.score_linear(derivatives, conserve=True)
     if len(families) == 1 and given.sparse is None and not given.conserve:

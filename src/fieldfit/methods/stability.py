@@ -21,6 +21,10 @@ _FARTHEST = 20.0
 _AMPLITUDE = 1.7
 # Escapes too rare for a short test to meet become common under noise this many times as strong.
 _STRESS = 2.0
+# Kicks with this share of a step's mean square are rounding.
+_ROUNDING = 1e-8
+# The least variance in a direction for the data to speak of it.
+_EXPLORED = 1e-3
 
 
 def is_growing(samples: Samples) -> bool:
@@ -35,10 +39,11 @@ def is_growing(samples: Samples) -> bool:
 def check_long_run(dynamics: Dynamics, samples: Samples) -> None:
     """Raise `DataError` if runs from several places, or noisy ones from the end, leave the range.
 
-    The training inputs drive the runs, over and over. If the data grow, short runs suffice.
+    The training inputs drive the runs, over and over. If the data grow, or follow linear equations
+    exactly, short runs suffice.
     """
     steps, farthest = min(10 * len(samples), _LONGEST), _FARTHEST
-    if is_growing(samples):
+    if is_growing(samples) or _is_exactly_linear(dynamics, samples):
         steps, farthest = len(samples) // 10 + 1, np.inf
     # Fits to a cycle say nothing of states off it, and may drift away from some starts only.
     _long_run(dynamics, samples, steps, 0, _STARTS, farthest)
@@ -69,6 +74,24 @@ def check_attractor(flow: Flow, samples: Samples) -> None:
         raise DataError("a long run grew beyond the data's amplitude")
     if recent > 0.9 * earlier and reached < recent / _AMPLITUDE:
         raise DataError("a long run lost the data's amplitude")
+
+
+def _is_exactly_linear(dynamics: Dynamics, samples: Samples) -> bool:
+    """Whether a linear flow leaves nothing unexplained, in data that move in all its directions.
+
+    Any growth is then the data's own, even if their extremes don't show it, as in a thrown ball's.
+    """
+    if not isinstance(dynamics, Flow):
+        return False
+    tendency, states = dynamics.tendency, samples.states[:, : dynamics.size]
+    if tendency.coefficients[:, [len(term) > 1 for term in tendency.terms]].any():
+        return False
+    rows = samples.rows(1)[-_LONGEST:]
+    steps = np.mean((states[rows] - states[rows - 1]) ** 2, axis=0)
+    if (np.diag(dynamics.noise.covariance[0]) > _ROUNDING * steps).any():
+        return False
+    sensor = 0 * steps if dynamics.sensor is None else dynamics.sensor
+    return bool(np.linalg.eigvalsh(np.cov(states.T) - 2 * np.diag(sensor))[0] > _EXPLORED)
 
 
 def _size(states: Array) -> float:
