@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 import scipy.signal
 import xarray as xr
@@ -84,3 +85,20 @@ def test_the_closed_form_takes_runs_of_four_samples():
     starts = np.random.default_rng(0).normal(size=(20, 2))
     model = ff.fit([oscillator(s, 4, 0.05, -0.2) for s in starts], ff.Polynomial(**PLAIN))
     assert coefficient(model, "y", "x") == pytest.approx(-4, rel=0.01)
+
+
+def test_a_dense_search_takes_pairs_of_samples():
+    starts = np.random.default_rng(0).normal(size=(30, 2))
+    model = ff.fit([oscillator(s, 2, 0.05, -0.2) for s in starts], ff.Polynomial(sparse=False))
+    assert coefficient(model, "y", "x") == pytest.approx(-4, rel=0.01)
+
+
+def test_a_dense_search_follows_one_clean_epidemic():
+    def tendency(state, _):
+        infections, recoveries = 0.5 * state[0] * state[1], 0.1 * state[1]
+        return -infections, infections - recoveries, recoveries
+
+    x, y, z = scipy.integrate.odeint(tendency, [0.99, 0.01, 0], 0.5 * np.arange(150), rtol=1e-11).T
+    data = table(0.5, x=x, y=y, z=z)
+    run = ff.fit(data, ff.Polynomial(sparse=False)).simulate(data.isel(time=slice(10)), 140)
+    np.testing.assert_allclose(run.y, y[10:], atol=0.04)

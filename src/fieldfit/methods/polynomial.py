@@ -254,7 +254,11 @@ class _Family:
         try:
             bar = _PROMISE * self.fits.misfit(1, derivative, 0.0)
             degree = self.given.degree
-            return any(self.fits.misfit(degree, derivative, r) < bar for r in _RIDGES[1::2])
+            if any(self.fits.misfit(degree, derivative, r) < bar for r in _RIDGES[1::2]):
+                return True
+            # One clean transient yields only to the least ridge, if no sparse fit may find it.
+            dense = self.given.sparse is False
+            return dense and self.fits.misfit(degree, derivative, _RIDGES[-1]) < 0.1 * bar
         except DataError:
             return False
 
@@ -279,6 +283,8 @@ def _search(families: list[_Family], rough: bool) -> None:
 
     # Noise in the sensors and noise in the forcing both make a record rough. Runs tell which.
     derivatives = [given.derivative] if given.derivative else [DIFFERENCES, WEAK][not rough :]
+    if not given.derivative and samples.age.max() < 2:
+        derivatives = [DIFFERENCES]  # Pairs of samples have no room for a bump.
     # Other methods do as well on a linear record, unless it is a cycle to follow for a long time.
     if rival < math.inf and (rough or 20 * family.contest.horizon < len(samples)):
         probes = itertools.product(families[2::3] or families[-1:], derivatives)
