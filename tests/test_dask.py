@@ -49,6 +49,22 @@ def test_chunked_runs_with_holes_an_index_and_a_target_give_it_too(ocean):
     np.testing.assert_allclose(found.choice.error, expected.choice.error, rtol=1e-5)
 
 
+@pytest.mark.parametrize("exact", [True, False])
+def test_packed_files_with_time_last_and_an_input_give_it_too(ocean, tmp_path, exact, monkeypatch):
+    monkeypatch.setattr(eofs, "_MOST_EXACT_SIDE", 2500 * exact)
+    data = ocean.transpose(..., "time").assign(u=("time", np.random.default_rng(0).random(360)))
+    packing = {"sst": {"dtype": "int16", "scale_factor": 0.002, "_FillValue": -32768}}
+    for first in range(0, 360, 130):
+        part = data.isel(time=slice(first, first + 130))
+        part.to_netcdf(tmp_path / f"{first:03}.nc", encoding=packing)
+    with xr.open_mfdataset(str(tmp_path / "*.nc")) as files:
+        found, expected = (
+            ff.fit(record, METHOD, inputs="u").forecast(record, 3, starts="1975-01")
+            for record in (files, files.compute())
+        )
+    xr.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_a_chunked_record_is_read_three_times(ocean, monkeypatch):
     monkeypatch.setattr(eofs, "_MOST_EXACT_SIDE", 0)
     monkeypatch.setattr(eofs, "_HUGE_VALUES", 0)
@@ -100,9 +116,12 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_stops(ocean, cluster,
     assert_same_model(found, expected, ocean)
 
 
-def test_a_scheduler_that_is_gone_is_refused_in_one_line(tmp_path, monkeypatch, capsys):
+def test_an_idle_scheduler_warns_and_a_stopped_one_is_refused(tmp_path, monkeypatch, capsys):
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as stopped:
         address = stopped.scheduler_address
+        reading = options.Reading(scheduler=address)
+        with pytest.warns(match="Waiting for a worker"), reading.cluster():
+            pass
     monkeypatch.setattr(options, "_CONNECT_SECONDS", 0.2)
     capsys.readouterr()
     with pytest.raises(SystemExit):

@@ -57,7 +57,7 @@ def check_format(path: PathLike) -> str:
 def write(result: xr.Dataset, path: PathLike) -> None:
     """Write a forecast or a simulation as NetCDF, Zarr or CSV, by the suffix of `path`.
 
-    A lazy result is computed and written a chunk at a time.
+    A lazy result goes to NetCDF or Zarr a chunk at a time.
     """
     suffix = check_format(path)
     with atomic(path) as draft:
