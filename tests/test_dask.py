@@ -128,3 +128,9 @@ def test_an_idle_scheduler_warns_and_a_stopped_one_is_refused(tmp_path, monkeypa
         main(["fit", "ocean.nc", "--scheduler", address, "-o", str(tmp_path / "model.nc")])
     (line,) = capsys.readouterr().err.splitlines()
     assert f"No Dask scheduler answers at {address}" in line
+
+
+def test_variables_may_be_chunked_differently(ocean):
+    data = ocean.assign(square=ocean["sst"] ** 2)
+    chunked = data.chunk(time=50).assign(square=data["square"].chunk(time=33))
+    assert_same_model(ff.fit(chunked, METHOD), ff.fit(data, METHOD), data)

@@ -380,3 +380,16 @@ def test_scattered_columns_give_a_plane():
     found = between_sensors(field["field"], x=[0.5, 1.0], y=[0.2, 0.5, 0.7])
     expected = xr.DataArray(t, dims="time") * found["x"] - found["y"]
     np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_inputs_count_where_only_the_output_is_missing():
+    u, y = ff.systems.steps(1200, -1, 1, hold=(1, 6), rng=0), np.zeros(1200)
+    for k in range(1, 1200):
+        y[k] = 0.8 * y[k - 1] + u[k - 1]
+    data = xr.Dataset({"y": ("time", y + 0.2 * y**2), "u": ("time", u)}, {"time": np.arange(1200)})
+    holed = data.copy(deep=True)
+    holed["y"][5::10] = holed["y"][970:995] = np.nan
+    history = holed.isel(time=slice(1000))
+    model = ff.fit(history, ff.Volterra(2, "laguerre", 2, 0.8), inputs="u")
+    run = model.simulate(history, inputs=u[1000:])
+    np.testing.assert_allclose(run["y"], data["y"][1000:], atol=1e-3)

@@ -12,7 +12,7 @@ from fieldfit.data.layout import Layout
 from fieldfit.data.read import as_runs
 from fieldfit.data.record import Record, layouts
 from fieldfit.errors import DataError
-from fieldfit.methods.samples import Samples
+from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.space.basis import Basis, require_variation
 from fieldfit.space.season import Season
@@ -93,16 +93,28 @@ class Encoding:
         if states is None:
             states = self.basis.encode(record.outputs, self.season.shapes(phase))
         inputs = self.scaled_inputs(record.inputs, phase)
-        kept: Any = slice(None)
-        if not np.isfinite(states.sum() + inputs.sum()):
-            kept = np.isfinite(states).all(axis=1) & np.isfinite(inputs).all(axis=1)
-            if not kept.any():
-                raise DataError(
-                    f"None of the {len(record)} times has values for all the variables. "
-                    "Leave out the variables that are mostly missing, or fill them in."
-                )
-        by_row = (part[kept] for part in (states, inputs, record.tick, record.run, phase))
-        return Samples(*by_row, self.season.period, self.zero, self.reduced)  # type: ignore[call-arg]
+        whole = Samples(
+            states,
+            inputs,
+            record.tick,
+            record.run,
+            phase,
+            self.season.period,
+            self.zero,
+            self.reduced,
+        )
+        if np.isfinite(states.sum() + inputs.sum()):
+            return whole
+        driven = np.isfinite(inputs).all(axis=1)
+        kept = driven & np.isfinite(states).all(axis=1)
+        if not kept.any():
+            raise DataError(
+                f"None of the {len(record)} times has values for all the variables. "
+                "Leave out the variables that are mostly missing, or fill them in."
+            )
+        unobserved = np.column_stack([record.run, record.tick, inputs])[driven & ~kept]
+        complete = {name: getattr(whole, name)[kept] for name in BY_SAMPLE}
+        return replace(whole, **complete, unobserved=unobserved)
 
     def scaled_inputs(self, values: Array, phase: Array) -> Array:
         """Inputs (rows, inputs) in the user's units, as dynamics take them."""

@@ -1,5 +1,7 @@
 """Running a command: refusals in a line or two, and a progress bar for long work."""
 
+import atexit
+import gc
 import sys
 import threading
 import warnings
@@ -18,6 +20,10 @@ _PATIENCE = 1.0
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. A command returns what to print."""
+    if arguments is None:
+        # Collecting garbage among the libraries' objects would be a sixth of a short command.
+        gc.set_threshold(100_000, 50, 100)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings(), _progress_bar():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")

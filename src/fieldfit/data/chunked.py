@@ -8,6 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
+
+
+def is_chunked(data: xr.Dataset) -> bool:
+    """Whether any variable is. `Dataset.chunks` fails if they are chunked differently."""
+    return any(variable.chunks for variable in data.variables.values())
 
 
 class Column(NamedTuple):

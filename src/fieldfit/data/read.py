@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fieldfit.data import arrays, fields, formats, join, table, timeaxis
+from fieldfit.data.chunked import is_chunked
 from fieldfit.data.missing import without_codes
 from fieldfit.data.options import SETTLED, STEP, Options, listed, some
 from fieldfit.errors import DataError
@@ -203,7 +204,7 @@ def _tidy(whole: xr.Dataset, part: xr.Dataset, large: bool, options: Options) ->
     """Load or chunk the selected part, then clean its values and sort them; [] if it is empty."""
     if not part.sizes["time"] or not part.data_vars:
         return []
-    on_disk = not part.chunks and not all(v._in_memory for v in part.variables.values())
+    on_disk = not is_chunked(part) and not all(v._in_memory for v in part.variables.values())
     if on_disk and large:  # chunk before cutting, so that chunks stay aligned with the store's
         part = fields.select(formats.chunked(whole), options)
         part = part.assign_coords(part.coords.to_dataset().compute().coords)

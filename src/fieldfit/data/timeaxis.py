@@ -8,6 +8,7 @@ import xarray as xr
 
 from fieldfit.data import calendars, clock
 from fieldfit.data.calendars import DAY
+from fieldfit.data.chunked import is_chunked
 from fieldfit.data.options import Options, option
 from fieldfit.errors import DataError
 
@@ -44,7 +45,7 @@ def in_order(data: xr.Dataset, options: Options) -> xr.Dataset:
     counts = np.diff(first, append=len(stamps))
     example = _shown(stamps[first[counts.argmax()]])
     merged = data.isel(time=first + counts - 1)
-    if data.chunks:
+    if is_chunked(data):
         options.notes.append(
             f"Of the samples that share a time, such as {example}, the last was kept."
         )
@@ -226,9 +227,12 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     if own and abs(own / step - 1) < 1e-3:  # the same sampling rate, measured twice
         options.notes.append("Steps that differ by under 0.1% were taken to be the same.")
         return _stamped(data, _grid(numbers[0], np.rint((numbers - numbers[0]) / own), step, kind))
+    uneven = not own or data["time"].attrs.get("interpolated")
     # Multiples of the step, so that separate stretches of one logger's record share their ticks.
     origin = (
-        numbers[0] if own or (kind == "date" and step >= DAY) else np.rint(numbers[0] / step) * step
+        numbers[0]
+        if not uneven or (kind == "date" and step >= DAY)
+        else np.rint(numbers[0] / step) * step
     )
     elapsed = (numbers - (origin if kind == "number" else int(origin))) / step
     gaps = np.diff(elapsed) > (1.5 if own else _GAP) * usual / step
@@ -256,7 +260,7 @@ def _resampled(data: xr.Dataset, step: float, own: float | None, options: Option
     what = "The record" if own else "An uneven clock"
     options.notes.append(f"{what} was interpolated onto a step of {step_text}.")
     even = _stamped(before, _grid(origin, ticks, step, kind))
-    if not own and (options.dt is None or options.resample_to):
+    if uneven and (options.dt is None or options.resample_to):
         even = even.assign_coords(time=even["time"].assign_attrs(interpolated=1))
     return even
 

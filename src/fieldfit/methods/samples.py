@@ -1,6 +1,6 @@
 """The training data as a method sees them: short vectors, a step apart, in blocks of time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,8 @@ class Samples:
         about this point, so it is the origin about which they should be sparse.
     reduced
         Whether the states are mode amplitudes, of which a model may keep only the first.
+    unobserved
+        Shape (times, 2 + inputs): the run, tick and inputs of the times that lack only outputs.
     """
 
     states: Array
@@ -48,6 +50,7 @@ class Samples:
     period: float | None
     zero: Array
     reduced: bool
+    unobserved: Array = field(default_factory=lambda: np.empty((0, 2)))
 
     def __len__(self) -> int:
         return len(self.states)
@@ -110,7 +113,8 @@ class Samples:
 
     def last(self, count: int) -> "Samples":
         """A copy of the last `count` samples."""
-        return replace(self, **{name: getattr(self, name)[-count:].copy() for name in BY_SAMPLE})
+        tail = {name: getattr(self, name)[-count:].copy() for name in (*BY_SAMPLE, "unobserved")}
+        return replace(self, **tail)
 
     def mode_counts(self, modes: int | bool | None, most: int | None = None) -> list[int]:
         """The numbers of states to try for a method's `modes` setting, at most `most`."""

@@ -105,7 +105,7 @@ class PoleSearch:
             diff_step=1e-4,
             ftol=3e-3,
             xtol=1e-4,
-            gtol=None,
+            gtol=1e-14,
             max_nfev=int(min(_EFFORT / each, 12)),
         )
         return decoded(result.x)

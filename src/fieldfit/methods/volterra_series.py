@@ -19,7 +19,7 @@ from fieldfit.numerics.filters import FilterBank, backcast
 from fieldfit.numerics.iterate import iterator
 from fieldfit.numerics.terms import monomials, multiply
 
-# The filters run on through gaps of up to this many steps, with the inputs interpolated.
+# The filters run on through gaps that lack up to this many inputs, which are interpolated.
 _LONGEST_BRIDGE = 10
 _BACKCAST_ROWS, _BACKCAST_STEPS = 500, 10_000
 # A guess at the filters' state may be this many times their usual size.
@@ -38,15 +38,23 @@ class Segment(NamedTuple):
 
 def segments(samples: Samples) -> list[Segment]:
     """The samples cut at new runs and long gaps."""
-    jumps = np.diff(samples.tick)
+    span = samples.tick.max() + 1
+    unobserved = samples.unobserved[samples.unobserved[:, 1] < span]
+    # One rising number for each time of each run.
+    times, known = samples.run * span + samples.tick, unobserved[:, 0] * span + unobserved[:, 1]
+    before = np.searchsorted(known, times) if len(known) else np.zeros_like(times)
+    jumps = np.diff(samples.tick - before)
     cuts = np.flatnonzero((jumps < 1) | (jumps > _LONGEST_BRIDGE + 1) | (np.diff(samples.run) != 0))
     edges = [0, *(cuts + 1).tolist(), len(samples)]
     found = []
     for rows in map(slice, edges, edges[1:]):
         steps, inputs = samples.tick[rows] - samples.tick[rows.start], samples.inputs[rows]
         if steps[-1] >= len(steps):
-            every = np.arange(steps[-1] + 1)
-            inputs = np.column_stack([np.interp(every, steps, column) for column in inputs.T])
+            between = slice(before[rows.start], before[rows.stop - 1])
+            given = np.append(steps, known[between] - times[rows.start])
+            inputs = np.concatenate([inputs, unobserved[between, 2:].reshape(-1, inputs.shape[1])])
+            every, order = np.arange(steps[-1] + 1), np.argsort(given)
+            inputs = np.column_stack([np.interp(every, given[order], u[order]) for u in inputs.T])
         found.append(Segment(rows, steps, inputs))
     return found
 
