@@ -1,6 +1,7 @@
 """Quadratic fits, free runs and ensembles on Lorenz-96, beside OpInf, PySINDy, diffrax and JAX."""
 
 import functools
+import itertools
 import warnings
 
 import numpy as np
@@ -123,20 +124,20 @@ def ensembles(members=1000, steps=200):
 
     from fieldfit.numerics.integrate import _STAGES
 
-    jax.config.update("jax_enable_x64", True)
     heading(f"{members:,} noisy runs of {steps} samples")
     for size in SIZES:
         data, states = lorenz96(size)
         model, history = ff.fit(data, CLOSED_FORM), data.isel(time=[-1])
         ours = best_time(lambda m=model, h=history: m.simulate(h, steps, members=members, rng=0))
-        tendency, root = dense_tendency(model, jnp), 1e-3 * jnp.eye(size)
-        times = []
-        for axis in (0, 1):
+        times = {}
+        for double, axis in itertools.product((True, False), (0, 1)):
+            jax.config.update("jax_enable_x64", double)
+            tendency, root = dense_tendency(model, jnp), 1e-3 * jnp.eye(size)
             every = jax.vmap(tendency, axis, axis)
 
             def step(x, key, every=every, axis=axis, root=root):
                 slopes = [every(x)]
-                for weights in _STAGES[1:]:
+                for weights in _STAGES[1:].tolist():
                     trial = x + STEP * sum(w * k for w, k in zip(weights, slopes, strict=False))
                     slopes.append(every(trial))
                 white = jax.random.normal(key, x.shape)
@@ -145,6 +146,8 @@ def ensembles(members=1000, steps=200):
             start = jnp.moveaxis(jnp.tile(states[-1], (members, 1)), 0, axis)
             keys = jax.random.split(jax.random.key(0), steps)
             run = jax.jit(lambda x, keys, step=step: jax.lax.scan(step, x, keys)[1])
-            times.append(best_time(lambda r=run, x=start, k=keys: r(x, k).block_until_ready()))
+            taken = best_time(lambda r=run, x=start, k=keys: r(x, k).block_until_ready())
+            times[double] = min(taken, times.get(double, np.inf))
         note = "the same Dormand-Prince step, less its error control"
-        row(f"{size} variables", ours, "JAX `scan` and `vmap`", min(times), note)
+        for double, theirs in times.items():
+            row(f"{size} variables", ours, f"JAX `scan`, float{64 if double else 32}", theirs, note)

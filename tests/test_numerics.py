@@ -148,3 +148,17 @@ def test_an_interpreted_kernel_agrees_with_the_compiled_one():
     with interpreting():
         plain = run(lorenz(0.01, 1e-3), [1, 2, 20], 10, members=2)
     np.testing.assert_allclose(plain, run(lorenz(0.01, 1e-3), [1, 2, 20], 10, members=2), 1e-12)
+
+
+@pytest.mark.parametrize("cancelling", [False, True])
+@pytest.mark.parametrize(("size", "members"), [(5, 64), (7, 100), (13, 37)])
+def test_members_without_noise_follow_the_single_run(size, members, cancelling):
+    rng, terms = np.random.default_rng(size), monomials(size, 2)
+    # Large coefficients that cancel keep the sums in double precision; small ones allow single.
+    table = 0.003 * rng.normal(size=(size, len(terms)))
+    table[0, [1, 2]] += (50, -50) if cancelling else (0, 0)
+    table[1] = table[0]
+    dynamics = Flow(Expansion(terms, table, np.zeros(size)), Noise(np.zeros((1, size, size))))
+    start = np.r_[0.5, 0.5, rng.normal(size=size - 2)]
+    expected = np.broadcast_to(run(dynamics, start, 10), (10, members, size))
+    np.testing.assert_allclose(run(dynamics, start, 10, members), expected, atol=1e-5)

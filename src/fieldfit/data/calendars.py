@@ -56,10 +56,15 @@ def from_micros(micros: np.ndarray, calendar: str | None) -> np.ndarray:
 def month_start(months: np.ndarray, calendar: str | None) -> np.ndarray:
     """The microsecond at which each month, counted as 12 * year + month - 1, begins."""
     months = np.asarray(months, np.int64)
-    if calendar is None:
+    reformed = calendar == "standard" and months.min(initial=12 * 1970) >= 12 * 1583
+    if calendar in (None, "proleptic_gregorian") or reformed:
         return to_micros(np.asarray(months - 12 * 1970).view("datetime64[M]"))
     import cftime
 
+    if year_days(calendar) % 1 == 0:  # every year is like 1970
+        firsts = [cftime.datetime(1970, month, 1, calendar=calendar) for month in range(1, 13)]
+        years = (months // 12 - 1970) * int(year_days(calendar)) * DAY
+        return np.asarray(years + to_micros(np.array(firsts, object))[months % 12])
     distinct, where = np.unique(months, return_inverse=True)
     starts = [cftime.datetime(m // 12, m % 12 + 1, 1, calendar=calendar) for m in distinct]
     return to_micros(np.array(starts, object))[where].reshape(months.shape)

@@ -28,8 +28,19 @@ def helper(function: Function) -> Function:
     Numba's cache watches only a kernel's own file: after editing a helper that another file
     uses, delete the `__pycache__` folders.
     """
-    _unregistered.append(function)
+
+    @before_compiling
+    def register() -> None:
+        import numba.extending
+
+        numba.extending.register_jitable(**_OPTIONS)(function)
+
     return function
+
+
+def before_compiling(register: Callable[[], None]) -> None:
+    """Have `register` tell Numba of something, once Numba is needed."""
+    _unregistered.append(register)
 
 
 def kernel(function: Function, cost: Callable[..., float] | None = None) -> Function:
@@ -37,10 +48,10 @@ def kernel(function: Function, cost: Callable[..., float] | None = None) -> Func
 
     @functools.cache
     def dispatcher() -> Callable[..., Any]:
-        import numba.extending
+        import numba
 
         while _unregistered:
-            numba.extending.register_jitable(**_OPTIONS)(_unregistered.pop())
+            _unregistered.pop()()
         return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
 
     @functools.wraps(function)

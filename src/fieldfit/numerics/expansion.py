@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, aligned_zeros
 from fieldfit.numerics.compiled import helper
+from fieldfit.numerics.product import product
 from fieldfit.numerics.terms import Term, Terms, blocks, multiply, plan, term_values
 
 
@@ -92,7 +93,10 @@ class Expansion:
         used = np.count_nonzero(centred.coefficients, axis=0) > 0
         terms = centred.terms if used.all() else tuple(itertools.compress(centred.terms, used))
         left, right, rows, height = plan(terms, self.origin.size)
-        weights = np.zeros((len(self.coefficients), height))
+        # Spare products of weight 0 let every row of a large table begin on a cache line.
+        spare = -height % 8 if height > 64 else 0
+        left, right = np.pad(left, (0, spare)), np.pad(right, (0, spare))
+        weights = aligned_zeros((len(self.coefficients), height + spare))
         weights[:, rows] = centred.coefficients[:, used]
         return Program(left, right, weights)
 
@@ -122,4 +126,4 @@ def evaluate_one(left: Array, right: Array, weights: Array, work: Array, out: Ar
 def evaluate_many(left: Array, right: Array, weights: Array, work: Array, out: Array) -> None:
     """As `evaluate_one`, with members on a last axis, so that the sum is a matrix product."""
     multiply(left, right, work, weights.shape[1] - left.size)
-    np.dot(weights, work, out)
+    product(weights, work, out)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, aligned_zeros
 from fieldfit.numerics.compiled import helper, kernel
 from fieldfit.numerics.terms import monomials, multiply, plan
 from fieldfit.numerics.threads import parallel_map
@@ -127,18 +127,12 @@ def complete_gram(vectors: Array, targets: Array, degree: int) -> Array:
     def partial(rows: slice) -> Array:
         sums = np.zeros((size + 1, size + 1))
         parts = np.ascontiguousarray(vectors[rows].T), np.ascontiguousarray(targets[rows].T)
-        _accumulate(*parts, left, right, lower, upper, reach, _aligned(size + 1), sums)
+        # The spare columns put the rows into different cache sets.
+        work = aligned_zeros((size + 1, _BLOCK + 8))
+        _accumulate(*parts, left, right, lower, upper, reach, work, sums)
         return sums[:size, :size]
 
     tasks = int(np.clip(samples * int(reach.sum()) // _TASK_PRODUCTS, 1, 16))
     length = _BLOCK * -(-samples // (_BLOCK * tasks)) or 1
     parts = parallel_map(partial, [slice(s, s + length) for s in range(0, samples, length)])
     return sum(parts, np.zeros((size, size))).ravel()[source]
-
-
-def _aligned(rows: int) -> Array:
-    """A work array whose rows begin on cache lines, and fall into different cache sets."""
-    width = _BLOCK + 8
-    memory = np.zeros(rows * width + 8)
-    offset = -memory.ctypes.data % 64 // 8
-    return memory[offset : offset + rows * width].reshape(rows, width)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, aligned_zeros
 from fieldfit.numerics.compiled import helper, light_kernel
 from fieldfit.numerics.ensemble import DIVERGED, Advance
 from fieldfit.numerics.expansion import Expansion, evaluate_many, evaluate_one
@@ -53,16 +53,16 @@ def _integrate(
     forcing: Array,
     noisy: bool,
     tolerance: float,
+    work: Array,
     out: Array,
 ) -> tuple[int, int]:
     starts, steps, size, members = out.shape
     count = size * members
-    work = np.ones((weights.shape[1], members))
-    tendency = np.empty((size, members))
+    tendency = np.empty((size, members), work.dtype)
     slopes = np.zeros((7, count))
     state = np.empty(count)
     flat_work, flat_tendency = work.ravel(), tendency.ravel()
-    trial = flat_work[members : members + count]
+    trial, variables = np.empty(count), flat_work[members : members + count]
     samples = out.reshape((starts, steps, count))
 
     for start in range(starts):
@@ -91,7 +91,7 @@ def _integrate(
                         change = 0.0
                         for earlier in range(6):
                             change += _STAGES[stage, earlier] * slopes[earlier, i]
-                        trial[i] = state[i] + h * change
+                        trial[i] = variables[i] = state[i] + h * change
                     if members == 1:
                         evaluate_one(left, right, weights, flat_work, flat_tendency)
                     else:
@@ -157,10 +157,15 @@ def integrator(
     tolerance
         Of the local error, both absolute and relative.
     """
-    program = tendency.program
+    left, right, weights = tendency.program
+    # Single precision is twice as fast, where its rounding lies far below the tolerance.
+    if noisy and 10 * np.finfo(np.float32).eps * np.abs(weights).sum(axis=1).max() < tolerance:
+        weights = weights.astype(np.float32)
 
     def advance(some: slice, out: Array) -> tuple[int, int]:
         given = np.array(initial[some], float, order="C"), np.array(forcing[some], float, order="C")
-        return _integrate(*program, *given, noisy, tolerance, out)
+        work = aligned_zeros((weights.shape[1], out.shape[-1]), weights.dtype)
+        work[0] = 1.0
+        return _integrate(left, right, weights, *given, noisy, tolerance, work, out)
 
     return advance

@@ -18,7 +18,7 @@ _NARROW, _MOST_EXACT_SIDE, _MOST_EXACT_VALUES = 256, 2500, 2**25
 _OVERSAMPLING = 10
 _SKETCH_VALUES = 2**23
 # Iteration stops when it has this share of all variance left to gain: less where passes are dear.
-_SETTLED, _SETTLED_IF_HUGE, _HUGE_VALUES = 1e-8, 1e-3, 2**28
+_SETTLED, _SETTLED_IF_HUGE, _HUGE_VALUES = 1e-6, 1e-3, 2**28
 _MOST_ITERATIONS = 4
 
 
@@ -32,7 +32,8 @@ class Eofs(NamedTuple):
 def sketch_size(shape: tuple[int, int], modes: int) -> int:
     """The buckets of the sketch that starts an iteration, or 0 if an exact route is faster."""
     rows, cells = shape
-    if cells <= _NARROW or (min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES):
+    narrow = _NARROW if rows * cells > _HUGE_VALUES else max(_NARROW, _MOST_EXACT_SIDE // 2)
+    if cells <= narrow or (min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES):
         return 0
     return min(cells, max(min(_SKETCH_VALUES // rows, 512), 3 * (modes + _OVERSAMPLING)))
 

@@ -12,7 +12,7 @@ from fieldfit.data.chunked import Chunked
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.threads import parallel_map, serial_blas, thread_count
 
-_TILE_VALUES = 2**22
+_TILE_VALUES, _LAZY_TILE_VALUES = 2**20, 2**22
 _CACHED_VALUES = 2**16
 _TASK_BYTES = 100 * 2**20
 _BATCH_BYTES = 2**26
@@ -101,9 +101,9 @@ def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> It
     import dask
 
     if whole == "rows":
-        matrix = matrix.rechunked(max(1, _TILE_VALUES // matrix.shape[1]), None)
+        matrix = matrix.rechunked(max(1, _LAZY_TILE_VALUES // matrix.shape[1]), None)
     elif whole == "columns":
-        matrix = matrix.rechunked(None, max(1, _TILE_VALUES // len(matrix)))
+        matrix = matrix.rechunked(None, max(1, _LAZY_TILE_VALUES // len(matrix)))
     shared, workers = dask.delayed(kernel, traverse=False), _workers()
     tasks = []
     for chunks, edges, cells, columns in matrix.columns():
@@ -156,7 +156,9 @@ def _apply(
     """The sums of chunks that follow one another in time, a tile at a time."""
     flat = [chunk.reshape(len(chunk), -1) for chunk in chunks]
     width, shares = flat[0][:0, cells].shape[1], []
-    for some in _cuts(width, width if whole else _TILE_VALUES // max(rows.stop - rows.start, 1)):
+    for some in _cuts(
+        width, width if whole else _LAZY_TILE_VALUES // max(rows.stop - rows.start, 1)
+    ):
         parts = [chunk[:, _within(cells, some)] for chunk in flat]
         tile, place = parts[0] if len(parts) == 1 else np.concatenate(parts), _within(columns, some)
         shares.append((rows, place, kernel(tile, rows, place)))
