@@ -110,7 +110,7 @@ def as_runs(data: Any, *, dt: Any = None, **options: Any) -> list[xr.Dataset]:
 def as_array(data: Any) -> np.ndarray:
     """Numbers with time first, and NaN where they are masked."""
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     with suppress(TypeError, ValueError):
         values = data if hasattr(data, "dask") else np.asarray(data)
         if values.dtype.kind in "biufc" and values.ndim and values.size:

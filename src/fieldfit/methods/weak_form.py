@@ -37,7 +37,7 @@ def sensor_noise(samples: Samples) -> Array:
 def time_scales(samples: Samples, sensor: Array) -> Array:
     """Shape (size,): the steps in which each state, noise apart, moves a standard deviation."""
     scales, spread = np.zeros(samples.size), samples.states.var(axis=0)
-    for lag in 2 ** np.arange(max(1, int(samples.age.max()).bit_length() - 1)):
+    for lag in (2**k for k in range(max(1, int(samples.age.max()).bit_length() - 1))):
         rows, waiting = _probe(samples, lag), scales == 0
         moved = np.mean((samples.states[rows] - samples.states[rows - lag]) ** 2, axis=0)
         share = ((moved - 2 * sensor) / spread.clip(1e-300)).clip(1e-2)

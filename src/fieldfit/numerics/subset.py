@@ -63,7 +63,7 @@ def _descend(
 ) -> tuple[float, Array]:
     """Take the best drop or add while one pays, and otherwise the best swap."""
     table, kept = np.array(unit, order="F"), np.zeros(len(price), bool)
-    for term in np.flatnonzero(start):
+    for term in np.flatnonzero(start).tolist():
         if table[term, term] > _RESOLUTION:
             _sweep(table, kept, term)
     for _ in range(4 * len(price) + 10):
