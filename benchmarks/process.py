@@ -2,7 +2,7 @@
 
     python benchmarks/process.py DATA [paper] [simulated] [peltier] [silverbox]
 
-DATA is the folder that holds `process/`. Times are CPU seconds. `silverbox` needs SysIdentPy.
+DATA is the folder that holds `process/`. `silverbox` needs SysIdentPy.
 """
 
 import argparse
@@ -27,7 +27,7 @@ THERMISTORS = {f"thermistor_{k}": z for k, z in enumerate((3, 8, 13, 18, 23, 28,
 
 
 def fastest(call: Callable[[], object], repeat: int = 5) -> float:
-    return min(timeit.repeat(call, timer=time.process_time, number=1, repeat=repeat))
+    return min(timeit.repeat(call, number=1, repeat=repeat))
 
 
 def timed_fit(data: object, method: ff.Volterra, inputs: list[str]) -> tuple[ff.Model, float]:

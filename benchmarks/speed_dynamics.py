@@ -47,10 +47,14 @@ def fits():
         for name, solver in solvers.items():
             theirs = best_time(lambda solver=solver, states=states: opinf_model(states, solver()))
             row(f"{size} variables", ours, name, theirs)
+        note = ""
+        if size > 20:  # or PySINDy would take many minutes
+            data, states, note = data.isel(time=slice(10_000)), states[:10_000], "10,000 samples"
+            ours = best_time(lambda data=data: ff.fit(data, CLOSED_FORM))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             theirs = best_time(lambda states=states: pysindy.SINDy().fit(states, t=STEP))
-        row(f"{size} variables", ours, "PySINDy, default", theirs)
+        row(f"{size} variables", ours, "PySINDy, default", theirs, note)
 
 
 def dense_tendency(model, numpy):

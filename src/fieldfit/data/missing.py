@@ -53,7 +53,7 @@ def _is_code(value: float) -> bool:
 def _codes_in(values: np.ndarray) -> list[float]:
     """The usual codes that lie apart from the other values, or are far more common than they."""
     ends: list[float] = []
-    rest = values
+    rest = np.ascontiguousarray(values) if values.ndim == 1 else values  # several times faster
     while rest.size:
         low, high = float(np.fmin.reduce(rest, None)), float(np.fmax.reduce(rest, None))
         if not (found := sorted(filter(_is_code, {low, high}))):

@@ -12,6 +12,7 @@ from fieldfit.numerics.terms import monomials, term_values
 _PROBE = 4000
 _FEWEST = 10
 _MOST_PROBED_TERMS = 100
+_STENCIL = np.array([1, -8, 0, 8, -1]) / 12
 
 
 class Tendencies(NamedTuple):
@@ -41,11 +42,8 @@ def finite_differences(samples: Samples, least: int = 1) -> Tendencies:
         return values[ends - steps]
 
     if span == 4:
-        rates = back(states, 1) - back(states, 3)
-        rates *= 8
-        rates -= back(states, 0)
-        rates += back(states, 4)
-        rates /= 12
+        rates = np.array([np.correlate(series, _STENCIL) for series in states.T]).T
+        rates = rates if len(samples.stretches) == 1 else rates[ends - 4]
         return Tendencies(ends - 2, back(states, 2), rates)
     rates = back(states, 0) - back(states, 1)
     at = back(states, 1) if rough else back(states, 1) + rates / 2
