@@ -210,3 +210,12 @@ def test_fractional_times_align_with_the_datas_to_the_last_bit(times):
     np.testing.assert_array_equal(model.simulate(steps=200)["time"], times[200:])
     if not times[0]:
         np.testing.assert_array_equal(model.simulate(data[133:200], 200)["time"], times[200:])
+
+
+@pytest.mark.filterwarnings("error:endian")
+@pytest.mark.parametrize("order", "<>")
+def test_coordinates_of_either_byte_order_are_saved(order, tmp_path):
+    z = np.arange(4.0).astype(np.dtype(float).newbyteorder(order))
+    field = xr.DataArray(np.random.default_rng(0).normal(size=(30, 4)), dims=("time", "i"))
+    ff.fit(field.assign_coords(z=("i", z)), ff.Linear(2, 1)).save(tmp_path / "model.nc")
+    np.testing.assert_array_equal(ff.load(tmp_path / "model.nc").simulate(steps=1)["z"], z)

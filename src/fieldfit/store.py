@@ -31,7 +31,7 @@ def save_tree(tree: Any, path: PathLike) -> None:
             for dim, size in zip(dims, array.shape, strict=True):
                 if dim not in file.dimensions:
                     file.createDimension(dim, size)
-            file.createVariable(name, array.dtype, dims, fill_value=False)[...] = array
+            file.createVariable(name, array.dtype.name, dims, fill_value=False)[...] = array
 
 
 def load_tree(path: PathLike, classes: Iterable[type]) -> Any:
