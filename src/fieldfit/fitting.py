@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fieldfit.data.read import as_runs
+from fieldfit.data.read import NOTES, as_runs
 from fieldfit.data.region import Region
 from fieldfit.encoding import learn_encoding
 from fieldfit.errors import DataError, check_count
@@ -69,7 +69,7 @@ def fit(
     name = "the whole field" if encoding.reduced else "all variables"
     winner, dynamics, choice = select(method, samples, aim, horizon, str(target or name))
 
-    notes = (note for run in runs for note in run.attrs.get("fieldfit_notes", "").splitlines())
+    notes = (note for run in runs for note in run.attrs.get(NOTES, "").splitlines())
     training = Training.of(samples, record.clocks, tuple(dict.fromkeys(notes)))
     trailing = record.inputs_after(samples.run[-1], samples.tick[-1])
     training = replace(training, trailing_inputs=trailing)

@@ -9,7 +9,7 @@ import numpy as np
 from fieldfit.errors import DataError, DivergenceError
 from fieldfit.methods.interface import Dynamics
 from fieldfit.methods.samples import FOLDS, Samples
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, evenly
 from fieldfit.targets import Target
 
 # Each fold's errors are averaged in this many parts of time, which count as independent.
@@ -37,7 +37,7 @@ class Fold:
 
     def thinned(self, count: int) -> "Fold":
         """At most `count` of the runs, evenly spread."""
-        some = _evenly(len(self.starts), count)
+        some = evenly(len(self.starts), count)
         return Fold(self.number, self.starts[some], self.index[some], self.valid[some])
 
 
@@ -107,7 +107,7 @@ class HeldOut:
         # Prefer runs of full length; a shorter stretch still gives one, from its beginning.
         usable = np.flatnonzero((ends - first >= steps) | (np.diff(first, prepend=-2) > 1))
         count = np.clip(max(_STEPS_A_FOLD, len(first)) // steps, 2, _MOST_STARTS)
-        some = usable[_evenly(len(usable), count)]
+        some = usable[evenly(len(usable), count)]
         index = first[some, None] + np.arange(steps)
         last = ends[some, None] - 1
         return Fold(number, first[some] - 1, np.minimum(index, last), index <= last)
@@ -181,10 +181,6 @@ class HeldOut:
 
 def _means(group: Array, values: Array) -> Array:
     return np.bincount(group, values) / np.bincount(group)
-
-
-def _evenly(length: int, count: int) -> Array:
-    return np.unique(np.linspace(0, length - 1, min(count, length)).round().astype(np.intp))
 
 
 def _natural_horizon(samples: Samples, target: Target) -> tuple[int, bool]:

@@ -1,4 +1,4 @@
-"""The arrays' type, and their place in memory."""
+"""The arrays' type, their place in memory, and even choices from them."""
 
 from typing import Any
 
@@ -14,3 +14,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
     memory = np.zeros(size + 64, np.uint8)
     offset = -memory.ctypes.data % 64
     return memory[offset : offset + size].view(dtype).reshape(shape)
+
+
+def evenly(length: int, count: int) -> Array:
+    """At most `count` of `length` positions, evenly spread from the first to the last."""
+    return np.unique(np.linspace(0, length - 1, min(count, length)).round().astype(np.intp))

@@ -13,7 +13,7 @@ from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, evenly
 from fieldfit.results import Decoder
 from fieldfit.space.climatology import Anomalies
 from fieldfit.validation.scores import STATISTICS, statistics
@@ -89,8 +89,8 @@ class Hindcast:
             )
         basis = model.encoding.basis
         self._cost = max(members, 1) * max(len(leads) * basis.weights.size, steps * basis.size)
-        count = min(len(at), int(np.clip(_VALUES // self._cost, _FEWEST_STARTS, _MOST_STARTS)))
-        self._at = at[np.linspace(0, len(at) - 1, count).round().astype(int)]
+        count = int(np.clip(_VALUES // self._cost, _FEWEST_STARTS, _MOST_STARTS))
+        self._at = at[evenly(len(at), count)]
 
     @property
     def rows(self) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.model import Model
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, evenly
 
 FORECASTERS = ("model", "persistence", "climatology", "linear")
 _SHOWN_LEADS = 12
@@ -105,7 +105,7 @@ class Skill:
             "in 90%",
         )
         rows = [header]
-        for k in np.unique(np.linspace(0, len(leads) - 1, _SHOWN_LEADS).round().astype(int)):
+        for k in evenly(len(leads), _SHOWN_LEADS):
             own = scores.isel(lead=k, forecaster=0)
             low, high = self.intervals["rmse"].isel(series=0, lead=k, forecaster=0).values
             rmse = [_number(value) for value in scores["rmse"].isel(lead=k).values]
