@@ -4,6 +4,7 @@ import xarray as xr
 from scipy.stats import norm
 
 import fieldfit as ff
+from fieldfit.validation.ensembles import Ensembles
 
 REGION = ff.Region(lat=(-10, 10), lon=(180, 260))
 
@@ -106,3 +107,33 @@ def test_a_history_that_volterra_refuses_is_scored():
     assert np.isfinite(skill.scores["rmse"].sel(forecaster="model")).all()
     with pytest.raises(ff.DataError, match="reproduce the history"):
         skill.models[0].forecast(data, 5, starts=500)
+
+
+@pytest.mark.parametrize("members", [1, 2, 3, 7, 16, 39, 100])
+def test_ensemble_scores_match_their_definitions(members):
+    rng = np.random.default_rng(members)
+    departures, maps = rng.normal(size=(30, members, 4)), rng.normal(size=(4, 37))
+    error = 2 * rng.normal(size=(30, 37))
+    crps, covered = Ensembles(departures, rng).score(error, maps, np.zeros(37), 0)
+    errors = error[:, None] + departures @ maps
+    apart = np.abs(errors[:, None] - errors[:, :, None]).sum(axis=(1, 2))
+    fair = np.abs(errors).mean(axis=1) - apart / (2 * members * max(members - 1, 1))
+    np.testing.assert_allclose(crps, fair, atol=1e-4)
+    low, high = np.quantile(errors, [0.05, 0.95], axis=1, method="weibull")
+    np.testing.assert_array_equal(covered, (low <= 0) & (high >= 0))
+
+
+def test_each_cell_gets_the_variance_that_no_mode_holds():
+    rng, size = np.random.default_rng(0), np.linspace(1, 3, 20)
+    ensembles = Ensembles(np.zeros((4000, 39, 1)), rng)
+    crps, covered = ensembles.score(size * rng.normal(size=(4000, 20)), np.ones((1, 20)), size, 0)
+    np.testing.assert_allclose(crps.mean(axis=0), size / np.sqrt(np.pi), rtol=0.05)
+    np.testing.assert_allclose(covered.mean(axis=0), 0.9, atol=0.02)
+
+
+def test_scores_do_not_depend_on_the_threads(monkeypatch):
+    data, found = ff.systems.ocean(12, rng=0), []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(ff.validate(data, ff.Linear(3, 1), horizon=2, target=REGION).to_dataset())
+    xr.testing.assert_equal(*found)

@@ -1,26 +1,33 @@
 """Forecasts from many starts in held-out data, compared with the anomalies that came."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
 from fieldfit import progress
 from fieldfit.data.record import Record
-from fieldfit.errors import DataError, ExtrapolationWarning
+from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array, evenly
-from fieldfit.results import Decoder
+from fieldfit.numerics.threads import parallel_map
+from fieldfit.space.basis import Basis
 from fieldfit.space.climatology import Anomalies
+from fieldfit.validation.ensembles import BLOCK, Ensembles
 from fieldfit.validation.scores import STATISTICS, statistics
 
 _FEWEST_STARTS, _MOST_STARTS = 24, 400
-# The ensemble values that a hindcast may make in all, and at one time.
-_VALUES, _BATCH_VALUES = 2**27, 2**22
+# The ensemble values that a hindcast may make in all, and the values that it holds at one time.
+_VALUES, _BATCH_VALUES = 2**27, 2**23
+_TASKS = 16
+
+# States without noise (starts, leads, states), and the ensembles about them.
+Forecast = tuple[Array, Ensembles | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +51,10 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """One forecaster's `STATISTICS`, on the first axis.
+    """The forecasters' `STATISTICS`, on the first axis.
 
-    `by_start` has the shape (statistics, starts, leads, series), and `by_cell` the shape
-    (statistics, leads, cells).
+    `by_start` has the shape (statistics, starts, forecasters, leads, series), and `by_cell` the
+    shape (statistics, forecasters, leads, cells).
     """
 
     by_start: Array
@@ -88,8 +95,10 @@ class Hindcast:
                 "to forecast. Give a shorter horizon, an earlier split or fewer folds."
             )
         basis = model.encoding.basis
-        self._cost = max(members, 1) * max(len(leads) * basis.weights.size, steps * basis.size)
-        count = int(np.clip(_VALUES // self._cost, _FEWEST_STARTS, _MOST_STARTS))
+        fields, states = len(leads) * basis.weights.size, max(members, 1) * steps * basis.size
+        cost = max(max(members, 1) * fields, states)
+        count = int(np.clip(_VALUES // cost, _FEWEST_STARTS, _MOST_STARTS))
+        self._batch_size = max(1, _BATCH_VALUES // max(fields, states))
         self._at = at[evenly(len(at), count)]
 
     @property
@@ -105,36 +114,38 @@ class Hindcast:
             return None
         return np.array([clocks[samples.run[k]].months(samples.tick[k]) for k in self._at])
 
-    def score(self, model: Model | None, series: Series, rng: np.random.Generator) -> Sums:
-        """The statistics of a model with this fold's encoding, or with None of persistence."""
-        if model is not None and isinstance(model.dynamics, VolterraSeries):
+    def score(
+        self, model: Model, references: Sequence[Model | None], series: Series, rng: Generator
+    ) -> Sums:
+        """The statistics of the model, persistence and references with the same encoding.
+
+        They are all 0 for a reference that is None or that can't be run.
+        """
+        if isinstance(model.dynamics, VolterraSeries):
             # A history that it would refuse is a misfit to be measured.
             model = replace(model, dynamics=replace(model.dynamics, tolerance=None))
-        cells, by_start = len(series.pooling), []
-        by_cell = np.zeros((len(STATISTICS), len(self._leads), cells))
+        running = {0: model} | {k: each for k, each in enumerate(references, 2) if each is not None}
+        shape = len(STATISTICS), 2 + len(references), len(self._leads)
+        by_cell, by_start = np.zeros((*shape, len(series.pooling))), []
         for at in self._batches():
             progress.advance("Hindcasts", int(np.searchsorted(self._at, at[0])), len(self._at))
-            truth = self._observed(self._times[at, None] + self._leads)
-            if model is None:
-                forecast, ensemble = np.nan_to_num(self._observed(self._times[at, None])), None
-            else:
-                forecast, ensemble = self._forecast(model, at, rng)
-            found = statistics(forecast, ensemble, truth)
-            by_cell += found.sum(axis=1)
-            pooled = [found @ series.pooling]
-            if series.shares is not None:
-                inside = np.flatnonzero(series.shares)
-                shares = series.shares[inside, None]
-                mean = None if ensemble is None else ensemble[..., inside] @ shares
-                seen = ~np.isnan(truth[..., inside])
-                with np.errstate(invalid="ignore"):
-                    actual = np.nan_to_num(truth[..., inside]) @ shares / (seen @ shares)
-                pooled.append(statistics(forecast[..., inside] @ shares, mean, actual))
-            by_start.append(np.concatenate(pooled, axis=-1))
-        return Sums(np.concatenate(by_start, axis=1), by_cell)
+            forecasts = {}
+            for k, each in list(running.items()):
+                try:
+                    forecasts[k] = self._forecast(each, at, rng)
+                except (DataError, DivergenceError):
+                    if each is model:
+                        raise
+                    del running[k]
+            observed = self._observed(self._times[at, None] + np.append(0, self._leads))
+            by_start.append(_compare(forecasts, observed, self._encoding.basis, series, by_cell))
+        sums = Sums(np.concatenate(by_start, axis=1), by_cell)
+        failed = [k for k in range(2, shape[1]) if k not in running]
+        sums.by_start[:, :, failed] = sums.by_cell[:, failed] = 0
+        return sums
 
     def _batches(self) -> Iterator[Array]:
-        size = max(1, _BATCH_VALUES // self._cost)
+        size = self._batch_size
         run = self._samples.run[self._at]
         for at in np.split(self._at, np.flatnonzero(np.diff(run)) + 1):
             yield from (at[start : start + size] for start in range(0, len(at), size))
@@ -153,22 +164,67 @@ class Hindcast:
         found[self._times[positions] != times] = np.nan
         return found
 
-    def _forecast(
-        self, model: Model, at: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array | None]:
-        """Anomalies without noise (starts, leads, cells), and (starts, leads, members, cells)."""
+    def _forecast(self, model: Model, at: Array, rng: Generator) -> Forecast:
         samples: Samples = self._samples
         own = self._record.run == samples.run[at[0]]
         clock = self._record.clocks[samples.run[at[0]]]
         ticks = self._record.tick[own]
         launch = Launch(clock, samples, at, ticks, self._record.inputs[own], ticks[-1])
 
-        def anomalies(members: int) -> Array:
+        def states(members: int) -> Array:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ExtrapolationWarning)
-                states = model.forecast_states(launch, int(self._leads[-1]), members, rng)[0]
-            seed = int(rng.integers(2**63)) if members else None
-            decoder = Decoder(model.encoding.basis, slice(0, None), seed)
-            return decoder(states[:, self._leads // model.dynamics.stride - 1], None)
+                found = model.forecast_states(launch, int(self._leads[-1]), members, rng)[0]
+            return found[:, self._leads // model.dynamics.stride - 1]
 
-        return anomalies(0)[:, :, 0], anomalies(self._members) if self._members else None
+        central = states(0)
+        if not self._members:
+            return central[:, :, 0], None
+        departures = states(self._members)
+        departures[..., : central.shape[-1]] -= central
+        return central[:, :, 0], Ensembles(departures, rng)
+
+
+def _compare(
+    forecasts: dict[int, Forecast], observed: Array, basis: Basis, series: Series, by_cell: Array
+) -> Array:
+    """Add some starts to `Sums.by_cell`, and return their `Sums.by_start`.
+
+    `observed` (starts, 1 + leads, cells) begins at the start. Forecaster 1 is persistence.
+    """
+
+    def each(
+        start: Array, truth: Array, maps: Array, noise: Array, first: int
+    ) -> Iterator[tuple[int, Array]]:
+        truth = np.ascontiguousarray(truth)
+        yield 1, statistics(start, truth, None)
+        for k, (states, ensembles) in forecasts.items():
+            forecast = np.tensordot(states, maps[: states.shape[-1]], 1)
+            scored = ensembles.score(forecast - truth, maps, noise, first) if ensembles else None
+            yield k, statistics(forecast, truth, scored)
+
+    def pool(firsts: range) -> Array:
+        pooled = np.zeros((len(STATISTICS), len(truth), *by_cell.shape[1:3], len(series.names)))
+        for first in firsts:
+            cells = slice(first, first + BLOCK)
+            parts = start[..., cells], truth[..., cells], maps[:, cells], basis.remainder[cells]
+            for k, found in each(*parts, first):
+                by_cell[:, k, :, cells] += found.sum(axis=1)
+                pooled[:, :, k, :, : series.pooling.shape[1]] += found @ series.pooling[cells]
+        return pooled
+
+    start, truth, maps = np.nan_to_num(observed[:, :1]), observed[:, 1:], basis.maps
+    firsts = range(0, len(series.pooling), BLOCK)
+    tasks = [firsts[k::_TASKS] for k in range(min(_TASKS, len(firsts)))]
+    by_start = np.sum(parallel_map(pool, tasks), axis=0)
+    if series.shares is not None:
+        # The region's mean is one more cell.
+        inside = np.flatnonzero(series.shares)
+        shares, truth = series.shares[inside, None], truth[..., inside]
+        with np.errstate(invalid="ignore"):
+            actual = np.nan_to_num(truth) @ shares / (~np.isnan(truth) @ shares)
+        noise = np.sqrt(basis.remainder[inside] ** 2 @ shares**2)
+        mean = start[..., inside] @ shares, actual, maps[:, inside] @ shares, noise
+        for k, found in each(*mean, 0):
+            by_start[:, :, k, :, -1:] = found
+    return by_start

@@ -7,32 +7,25 @@ from fieldfit.numerics.arrays import Array
 STATISTICS = ("count", "error", "product", "forecast", "truth", "crps", "ensembles", "covered")
 # The power of the data's unit in each statistic.
 POWERS = np.array([0, 2, 2, 2, 2, 1, 0, 0])
-COVERAGE = 0.9
 _RESAMPLES = 400
 
 
-def statistics(forecast: Array, ensemble: Array | None, truth: Array) -> Array:
-    """Shape (statistics, ..., cells); zero where `truth` (..., cells) is missing.
+def statistics(forecast: Array, truth: Array, ensemble: tuple[Array, Array] | None) -> Array:
+    """Shape (statistics, *truth.shape); zero where the truth or the forecast is missing.
 
-    `ensemble` has the shape (..., members, cells). Without one, the CRPS is the absolute error.
+    `ensemble` is each one's CRPS, and whether it covers the truth. Without it, the CRPS is the
+    absolute error.
     """
-    seen = np.isfinite(truth) & np.isfinite(forecast)
     error = forecast - truth
-    crps, covered = np.abs(error), np.zeros_like(seen)
-    if ensemble is not None:
-        ordered = np.ascontiguousarray(np.moveaxis(ensemble, -2, -1), np.float32)
-        ordered -= np.where(seen, truth, 0)[..., None]
-        ordered.sort()
-        count = ordered.shape[-1]
-        # The fair CRPS and Weibull's ranks leave no bias from the ensemble's finite size.
-        ranks = (2 * np.arange(count) - count + 1) / (count * max(count - 1, 1))
-        crps = np.abs(ordered).mean(axis=-1) - ordered @ ranks.astype(np.float32)
-        place = np.clip((1 - COVERAGE) / 2 * (count + 1) - 1, 0, count - 1)
-        share = np.maximum(1 - np.abs(np.arange(count) - place), 0).astype(np.float32)
-        covered = (ordered @ share <= 0) & (ordered @ share[::-1].copy() >= 0)
-    parts = (seen, error**2, forecast * truth, forecast**2, truth**2, crps)
-    found = np.stack(np.broadcast_arrays(*parts, float(ensemble is not None), covered))
-    found[:, ~seen] = 0.0
+    seen = np.isfinite(error)
+    found = np.empty((len(STATISTICS), *error.shape))
+    found[0], found[6] = 1, ensemble is not None
+    pairs = (error, error), (forecast, truth), (forecast, forecast), (truth, truth)
+    for part, pair in zip(found[1:], pairs, strict=False):
+        np.multiply(*pair, out=part)
+    found[5], found[7] = ensemble or (np.abs(error), 0)
+    if not seen.all():
+        np.copyto(found, 0.0, where=~seen)
     return found
 
 

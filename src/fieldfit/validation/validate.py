@@ -1,5 +1,6 @@
 """Fit to the earlier part of a record, and score forecasts of the rest."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,7 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.results import lead_coordinate
 from fieldfit.scoring import HeldOut
 from fieldfit.targets import Target, region_shares, variable_columns
-from fieldfit.validation.hindcast import Hindcast, Series, Sums
+from fieldfit.validation.hindcast import Hindcast, Series
 from fieldfit.validation.scores import POWERS, resampling, scores
 from fieldfit.validation.skill import FORECASTERS, Skill
 from fieldfit.validation.splits import held_out_parts, rows_before
@@ -72,22 +73,14 @@ def validate(
     hindcasts, sums = [], []
     for model, part in zip(models, parts, strict=True):
         hindcast = Hindcast(model, model.encoding.record(runs), part, leads, members)
-        own = hindcast.score(model, series, generator)
-        persistence = hindcast.score(None, series, generator)
         modes = min(_LINEAR_MODES, model.samples.size) if model.encoding.reduced else False
-        references = []
-        for simple in (Mean(), Linear(modes, lag=1)):
-            try:
-                references.append(hindcast.score(_refitted(model, simple), series, generator))
-            except (DataError, DivergenceError):
-                references.append(Sums(0 * own.by_start, 0 * own.by_cell))
+        references = [_refitted(model, simple) for simple in (Mean(), Linear(modes, lag=1))]
         hindcasts.append(hindcast)
-        sums.append([own, persistence, *references])
+        sums.append(hindcast.score(model, references, series, generator))
 
-    # Axes: statistics, starts, forecasters, leads, series.
-    by_start = np.concatenate([np.stack([s.by_start for s in fold], 2) for fold in sums], 1)
+    by_start = np.concatenate([fold.by_start for fold in sums], axis=1)
     series, by_start = _with_all_variables(models[0], series, by_start, target)
-    by_cell = np.sum([np.stack([s.by_cell for s in fold], 1) for fold in sums], axis=0)
+    by_cell = functools.reduce(np.add, (fold.by_cell for fold in sums))
     coords = {
         "forecaster": list(FORECASTERS),
         "lead": lead_coordinate(models[0].encoding.clock, leads),
@@ -119,9 +112,12 @@ def _name(target: str | Region | None, model: Model) -> str:
     return str(target or "all variables")
 
 
-def _refitted(model: Model, method: Method) -> Model:
-    """Another method's model of the same states."""
-    return replace(model, method=method, dynamics=refit(method, model.samples), choice=None)
+def _refitted(model: Model, method: Method) -> Model | None:
+    """Another method's model of the same states, if it can be fitted."""
+    try:
+        return replace(model, method=method, dynamics=refit(method, model.samples), choice=None)
+    except (DataError, DivergenceError):
+        return None
 
 
 def _leads(
