@@ -5,7 +5,7 @@ import itertools
 import warnings
 
 import numpy as np
-from timing import best_time, heading, row
+from timing import best_time, heading, row, seconds
 
 import fieldfit as ff
 
@@ -108,25 +108,30 @@ def free_runs(steps=10_000, compared=100):
 
         term = diffrax.ODETerm(lambda t, x, _, f=dense_tendency(model, jax.numpy): f(x))  # noqa: B008
 
-        @jax.jit
-        def solve(tolerance, times=short, term=term, start=start):
-            control = diffrax.PIDController(rtol=tolerance, atol=tolerance)
-            options = {"saveat": diffrax.SaveAt(ts=times[1:]), "stepsize_controller": control}
-            span = 0.0, times[-1], STEP
-            return diffrax.diffeqsolve(
-                term, diffrax.Tsit5(), *span, start, max_steps=10**6, **options
-            ).ys
+        taken = {}
+        for solver in (diffrax.Tsit5(), diffrax.Dopri8()):
 
-        tolerance = loosest(solve, truth, error)
-        theirs = best_time(lambda f=solve, t=tolerance, at=times: f(t, at).block_until_ready())
-        row(f"{size} variables", ours, "diffrax Tsit5 under `jit`", theirs, note)
+            @jax.jit
+            def solve(tolerance, times=short, term=term, solver=solver, start=start):
+                control = diffrax.PIDController(rtol=tolerance, atol=tolerance)
+                options = {"saveat": diffrax.SaveAt(ts=times[1:]), "stepsize_controller": control}
+                span = 0.0, times[-1], STEP
+                return diffrax.diffeqsolve(
+                    term, solver, *span, start, max_steps=10**6, **options
+                ).ys
+
+            long = functools.partial(solve, loosest(solve, truth, error), times)
+            taken[type(solver).__name__] = best_time(lambda run=long: run().block_until_ready())
+        best, other = sorted(taken, key=taken.get)
+        note += f"; {other} takes {seconds(taken[other])}"
+        row(f"{size} variables", ours, f"diffrax {best} under `jit`", taken[best], note)
 
 
 def ensembles(members=1000, steps=200):
     import jax
     import jax.numpy as jnp
 
-    from fieldfit.numerics.integrate import _STAGES
+    from fieldfit.numerics.integrate import STAGES
 
     heading(f"{members:,} noisy runs of {steps} samples")
     for size in SIZES:
@@ -141,7 +146,7 @@ def ensembles(members=1000, steps=200):
 
             def step(x, key, every=every, axis=axis, root=root):
                 slopes = [every(x)]
-                for weights in _STAGES[1:].tolist():
+                for weights in STAGES[1:].tolist():
                     trial = x + STEP * sum(w * k for w, k in zip(weights, slopes, strict=False))
                     slopes.append(every(trial))
                 white = jax.random.normal(key, x.shape)
@@ -152,6 +157,6 @@ def ensembles(members=1000, steps=200):
             run = jax.jit(lambda x, keys, step=step: jax.lax.scan(step, x, keys)[1])
             taken = best_time(lambda r=run, x=start, k=keys: r(x, k).block_until_ready())
             times[double] = min(taken, times.get(double, np.inf))
-        note = "the same Dormand-Prince step, less its error control"
+        note = "the same Cash-Karp step, less its error control"
         for double, theirs in times.items():
             row(f"{size} variables", ours, f"JAX `scan`, float{64 if double else 32}", theirs, note)

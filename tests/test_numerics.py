@@ -104,11 +104,15 @@ def test_the_integrator_agrees_with_scipy_whatever_the_sampling(dt):
     assert errors[1] < errors[0] / 100
 
 
-def test_one_step_is_of_fifth_order():
+@pytest.mark.parametrize("members", [0, 1])
+def test_one_step_is_of_fifth_order_at_least(members):
     def error(h):
-        return abs(run(flow([{(0, 0): -h}], 1), [1], 1, tolerance=1.0).item() - 1 / (1 + h))
+        # The large term of an input that stays at 0 keeps the sums in double precision.
+        decay = flow([{(0, 0): -h, (1,): 1e9}], 2)
+        drive = np.zeros((1, 1, 1)), np.zeros((1, 1))
+        return abs(decay.run(np.array([[1.0, 0]]), *drive, members, None, 1.0).item() - 1 / (1 + h))
 
-    assert np.log2(error(0.02) / error(0.01)) > 5.5
+    assert np.log2(error(0.04) / error(0.02)) > 5.5
 
 
 def test_an_input_holds_from_its_sample_to_the_next():

@@ -10,7 +10,7 @@ from fieldfit.methods.weak_form import bump, windows
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise, run_ensemble
 from fieldfit.numerics.expansion import Expansion
-from fieldfit.numerics.integrate import integrator
+from fieldfit.numerics.integrate import integrator, one_step
 from fieldfit.numerics.kalman import LONGEST, filter_states, typical_doubt
 
 TOLERANCE = 1e-8
@@ -155,13 +155,11 @@ def _vectors(samples: Samples, rows: Array, size: int) -> Array:
 
 def _misses(tendency: Expansion, vectors: Array, actual: Array) -> Array:
     """How far `actual` (rows, size) lies from where one step from `vectors` leads."""
-    size = actual.shape[1]
-    advance = integrator(tendency, vectors[:, :size], vectors[:, None, size:], False, 1e-6)
-    out = np.zeros((len(actual), 1, size, 1))
-    if advance(slice(None), out)[0] < 0:
-        return actual - out[:, 0, :, 0]
+    reached = one_step(tendency, vectors, 1e-6)
+    if reached is not None:
+        return actual - reached
     # A fit can be worth reading even if it can't run, and then a run will say so.
-    return actual - vectors[:, :size] - tendency(vectors)
+    return actual - vectors[:, : actual.shape[1]] - tendency(vectors)
 
 
 def _process_noise(tendency: Expansion, samples: Samples, rows: Array, sensor: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from fieldfit.numerics.arrays import Array, aligned_zeros
 from fieldfit.numerics.compiled import helper
 from fieldfit.numerics.product import product
+from fieldfit.numerics.series import SeriesProgram
 from fieldfit.numerics.terms import Term, Terms, blocks, multiply, plan, term_values
 
 
@@ -92,13 +93,19 @@ class Expansion:
         centred = self.about(np.zeros_like(self.origin))
         used = np.count_nonzero(centred.coefficients, axis=0) > 0
         terms = centred.terms if used.all() else tuple(itertools.compress(centred.terms, used))
-        left, right, rows, height = plan(terms, self.origin.size)
+        # With their factors reversed, neighbouring products share a variable at any degree.
+        left, right, rows, height = plan(tuple(term[::-1] for term in terms), self.origin.size)
         # Spare products of weight 0 let every row of a large table begin on a cache line.
         spare = -height % 8 if height > 64 else 0
         left, right = np.pad(left, (0, spare)), np.pad(right, (0, spare))
         weights = aligned_zeros((len(self.coefficients), height + spare))
         weights[:, rows] = centred.coefficients[:, used]
         return Program(left, right, weights)
+
+    @cached_property
+    def series_program(self) -> SeriesProgram:
+        """The `program`, for variables that are power series."""
+        return SeriesProgram.of(*self.program)
 
 
 @helper

@@ -1,37 +1,33 @@
-"""Polynomial differential equations, by the Dormand-Prince 5(4) pair with error control."""
+"""Polynomial differential equations: which scheme runs them, and the one for many runs abreast.
+
+That is the Cash-Karp 5(4) pair with error control. Unlike Dormand-Prince's it needs no evaluation
+at the end of a step, which the next kick would make useless.
+"""
 
 import numpy as np
 
 from fieldfit.numerics.arrays import Array, aligned_zeros
 from fieldfit.numerics.compiled import helper, light_kernel
-from fieldfit.numerics.ensemble import DIVERGED, Advance
+from fieldfit.numerics.ensemble import DIVERGED, TILE_MEMBERS, Advance
 from fieldfit.numerics.expansion import Expansion, evaluate_many, evaluate_one
+from fieldfit.numerics.taylor import follower
 
 # Row s gives stage s from the slopes before it; the last row is the fifth-order step.
-_STAGES = np.array(
+STAGES = np.array(
     [
         [0, 0, 0, 0, 0, 0],
         [1 / 5, 0, 0, 0, 0, 0],
         [3 / 40, 9 / 40, 0, 0, 0, 0],
-        [44 / 45, -56 / 15, 32 / 9, 0, 0, 0],
-        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729, 0, 0],
-        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656, 0],
-        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
+        [3 / 10, -9 / 10, 6 / 5, 0, 0, 0],
+        [-11 / 54, 5 / 2, -70 / 27, 35 / 27, 0, 0],
+        [1631 / 55296, 175 / 512, 575 / 13824, 44275 / 110592, 253 / 4096, 0],
+        [37 / 378, 0, 250 / 621, 125 / 594, 0, 512 / 1771],
     ]
 )
-_ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
-# The quartic correction to Hermite interpolation within a step.
-_DENSE = np.array(
-    [
-        -12715105075 / 11282082432,
-        0,
-        87487479700 / 32700410799,
-        -10690763975 / 1880347072,
-        701980252875 / 199316789632,
-        -1453857185 / 822651844,
-        69997945 / 29380423,
-    ]
-)
+_FIFTH_ORDER = STAGES[6].copy()
+_FOURTH_ORDER = np.array([2825 / 27648, 0, 18575 / 48384, 13525 / 55296, 277 / 14336, 1 / 4])
+# The two orders err much alike, so their difference needs a margin.
+_ERROR = 3 * (_FIFTH_ORDER - _FOURTH_ORDER)
 # A model that needs more steps than this between two samples is on its way to infinity.
 _MOST_SUBSTEPS = 2000
 
@@ -39,66 +35,51 @@ _MOST_SUBSTEPS = 2000
 @helper
 def _combine(weights: Array, slopes: Array, i: int) -> float:
     total = 0.0
-    for stage in range(7):
+    for stage in range(6):
         total += weights[stage] * slopes[stage, i]
     return total
 
 
-@light_kernel(lambda left, right, weights, *rest: 14 * rest[-1].size * (weights.shape[1] + 15))
+@light_kernel(lambda left, right, weights, *rest: 12 * rest[-1].size * (weights.shape[1] + 15))
 def _integrate(
     left: Array,
     right: Array,
     weights: Array,
     initial: Array,
     forcing: Array,
-    noisy: bool,
     tolerance: float,
     work: Array,
+    tendencies: Array,
     out: Array,
 ) -> tuple[int, int]:
     starts, steps, size, members = out.shape
     count = size * members
-    tendency = np.empty((size, members), work.dtype)
-    slopes = np.zeros((7, count))
-    state = np.empty(count)
-    flat_work, flat_tendency = work.ravel(), tendency.ravel()
-    trial, variables = np.empty(count), flat_work[members : members + count]
+    flat_work, slopes = work.ravel(), tendencies.reshape((6, count))
+    state, variables = np.empty(count), flat_work[members : members + count]
     samples = out.reshape((starts, steps, count))
 
     for start in range(starts):
         for i in range(count):
-            state[i] = initial[start, i // members]
-        slopes[:] = 0.0
-        done, proposal = 0, 1.0
-        while done < steps:
-            # Steps may pass samples until the input changes or the noise kicks.
-            end = done + 1
-            steady = not noisy
-            while steady and end < steps:
-                for j in range(forcing.shape[2]):
-                    steady &= forcing[start, end, j] == forcing[start, done, j]
-                end += steady
+            state[i] = initial[start, i]
+        proposal = 1.0
+        for step in range(steps):
             for j in range(forcing.shape[2]):
                 for member in range(members):
-                    work[1 + size + j, member] = forcing[start, done, j]
-
-            time, first_stage, attempts = float(done), 0, 0
-            while done < end:
-                arrives = time + 1.01 * proposal >= end
-                h = end - time if arrives else proposal
-                for stage in range(first_stage, 7):
+                    work[1 + size + j, member] = forcing[start, step, j, member % forcing.shape[3]]
+            remaining, first_stage, attempts = 1.0, 0, 0
+            while remaining > 0:
+                arrives = 1.01 * proposal >= remaining
+                h = remaining if arrives else proposal
+                for stage in range(first_stage, 6):
                     for i in range(count):
                         change = 0.0
-                        for earlier in range(6):
-                            change += _STAGES[stage, earlier] * slopes[earlier, i]
-                        trial[i] = variables[i] = state[i] + h * change
+                        for earlier in range(5):
+                            change += STAGES[stage, earlier] * slopes[earlier, i]
+                        variables[i] = state[i] + h * change
                     if members == 1:
-                        evaluate_one(left, right, weights, flat_work, flat_tendency)
+                        evaluate_one(left, right, weights, flat_work, slopes[stage])
                     else:
-                        evaluate_many(left, right, weights, work, tendency)
-                    for i in range(count):
-                        slopes[stage, i] = flat_tendency[i]
-                first_stage = 1
+                        evaluate_many(left, right, weights, work, tendencies[stage])
 
                 squares, escaped = 0.0, 0
                 for i in range(count):
@@ -107,36 +88,39 @@ def _integrate(
                 error = h * np.sqrt(squares / count) / tolerance
                 attempts += 1
                 if escaped or attempts > _MOST_SUBSTEPS:
-                    return start, done
+                    return start, step
                 if not error <= 1.0:
                     proposal = h * (max(0.2, 0.9 * error**-0.2) if error < np.inf else 0.2)
                     slopes[1:] = 0.0  # they may be infinite, and would spoil the next attempt
+                    first_stage = 1
                     continue
-
-                reached = float(end) if arrives else time + h
-                while done + 1 <= reached and not noisy:
-                    t = (done + 1 - time) / h
-                    for i in range(count):
-                        rise = trial[i] - state[i]
-                        lean = h * slopes[0, i] - rise
-                        bend = rise - h * slopes[6, i] - lean
-                        bend += (1 - t) * h * _combine(_DENSE, slopes, i)
-                        samples[start, done, i] = state[i] + t * (
-                            rise + (1 - t) * (lean + t * bend)
-                        )
-                    done, attempts = done + 1, 0
                 for i in range(count):
-                    state[i] = trial[i]
-                    slopes[0, i] = slopes[6, i]
-                if noisy and arrives:
-                    for i in range(count):
-                        state[i] += samples[start, done, i]
-                        samples[start, done, i] = state[i]
-                    done += 1
-                time = reached
+                    state[i] += h * _combine(_FIFTH_ORDER, slopes, i)
+                remaining, first_stage = remaining - h, 0
                 grown = h * min(5.0, 0.9 * max(error, 1e-10) ** -0.2)
                 proposal = max(proposal, grown) if arrives else grown
+            for i in range(count):
+                state[i] += samples[start, step, i]
+                samples[start, step, i] = state[i]
     return -1, -1
+
+
+def _abreast(
+    tendency: Expansion, initial: Array, forcing: Array, tolerance: float, out: Array
+) -> tuple[int, int]:
+    """An `Advance`. Members lie along the last axis of `initial` and `forcing`, or share them."""
+    left, right, weights = tendency.program
+    starts, _, size, members = out.shape
+    # Single precision is twice as fast, where its rounding lies far below the tolerance.
+    if 10 * np.finfo(np.float32).eps * np.abs(weights).sum(axis=1).max() < tolerance:
+        weights = weights.astype(np.float32)
+    work = aligned_zeros((weights.shape[1], members), weights.dtype)
+    work[0] = 1.0
+    states = np.empty((starts, size, members))
+    states[:] = initial
+    given = states.reshape(starts, -1), np.array(forcing, float, order="C")
+    slopes = aligned_zeros((6, size, members), weights.dtype)
+    return _integrate(left, right, weights, *given, tolerance, work, slopes, out)
 
 
 def integrator(
@@ -153,19 +137,27 @@ def integrator(
     forcing
         Shape (starts, steps, inputs): u, held during each step.
     noisy
-        Whether there are kicks to add after each step.
+        Whether there are kicks to add after each step. If not, there is one member.
     tolerance
         Of the local error, both absolute and relative.
     """
-    left, right, weights = tendency.program
-    # Single precision is twice as fast, where its rounding lies far below the tolerance.
-    if noisy and 10 * np.finfo(np.float32).eps * np.abs(weights).sum(axis=1).max() < tolerance:
-        weights = weights.astype(np.float32)
+    if not noisy:
+        return follower(tendency, initial, forcing, tolerance)
+    return lambda some, out: _abreast(
+        tendency, initial[some, :, None], forcing[some, :, :, None], tolerance, out
+    )
 
-    def advance(some: slice, out: Array) -> tuple[int, int]:
-        given = np.array(initial[some], float, order="C"), np.array(forcing[some], float, order="C")
-        work = aligned_zeros((weights.shape[1], out.shape[-1]), weights.dtype)
-        work[0] = 1.0
-        return _integrate(left, right, weights, *given, noisy, tolerance, work, out)
 
-    return advance
+def one_step(tendency: Expansion, vectors: Array, tolerance: float) -> Array | None:
+    """The states (rows, size) one step after `vectors` (rows, variables), unless any diverges.
+
+    Rows run abreast, so `tolerance` bounds their typical error and not the worst.
+    """
+    (rows, variables), size = vectors.shape, len(tendency.coefficients)
+    width = min(rows, TILE_MEMBERS)
+    filled = np.concatenate([vectors, vectors[: -rows % width]])
+    tiles = filled.reshape(-1, width, variables).swapaxes(1, 2)
+    out = np.zeros((len(tiles), 1, size, width))
+    if _abreast(tendency, tiles[:, :size], tiles[:, None, size:], tolerance, out)[0] >= 0:
+        return None
+    return out[:, 0].swapaxes(1, 2).reshape(-1, size)[:rows]

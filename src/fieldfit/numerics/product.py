@@ -10,6 +10,7 @@ import numpy as np
 
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.compiled import before_compiling
+from fieldfit.numerics.vectors import Vectors
 
 _ROWS, _VECTORS, _VECTOR_BITS = 5, 4, 512
 
@@ -46,40 +47,23 @@ def _register() -> None:
 
 def _tile(typing: Any, weights: Any, work: Any, out: Any, row: Any, column: Any) -> Any:
     """Emit the LLVM code for the tile of the product that begins at `row` and `column`."""
-    from llvmlite import ir
     from numba import types
     from numba.core import cgutils
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a, b, c = (context.make_array(weights)(context, builder, value) for value in arguments[:3])
-        terms, columns = cgutils.unpack_tuple(builder, b.shape)
-        lanes = _VECTOR_BITS // weights.dtype.bitwidth
-        vector = ir.VectorType(context.get_value_type(weights.dtype), lanes)
-        rows = [builder.add(arguments[3], terms.type(r)) for r in range(_ROWS)]
-        places = [builder.add(arguments[4], terms.type(v * lanes)) for v in range(_VECTORS)]
-        sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in places] for _ in rows]
-
-        def address(array: Any, i: Any, j: Any, length: Any) -> Any:
-            return builder.gep(array.data, [builder.add(builder.mul(i, length), j)])
-
-        def vector_at(array: Any, i: Any, j: Any) -> Any:
-            return builder.bitcast(address(array, i, j, columns), vector.as_pointer())
-
-        with cgutils.for_range(builder, terms) as loop:
-            values = [builder.load(vector_at(b, loop.index, j), align=4) for j in places]
+        code = Vectors(context, builder, _VECTOR_BITS // weights.dtype.bitwidth)
+        a, b, c, top, first = code.unpack(signature, arguments)
+        rows = [builder.add(top, top.type(r)) for r in range(_ROWS)]
+        places = [builder.add(first, first.type(v * code.lanes)) for v in range(_VECTORS)]
+        sums = [[code.total(c) for _ in places] for _ in rows]
+        with cgutils.for_range(builder, code.length(b, 0)) as loop:
+            values = [code.load(b, loop.index, j) for j in places]
             for i, totals in zip(rows, sums, strict=True):
-                weight = builder.load(address(a, i, loop.index, terms))
-                first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-                spread = builder.shuffle_vector(
-                    first, first, ir.VectorType(ir.IntType(32), lanes)(None)
-                )
+                weight = code.spread(code.entry(a, i, loop.index))
                 for value, total in zip(values, totals, strict=True):
-                    term = builder.fmul(spread, value, flags=["contract"])
-                    builder.store(
-                        builder.fadd(builder.load(total), term, flags=["contract"]), total
-                    )
+                    code.add_product(total, weight, value)
         for i, totals in zip(rows, sums, strict=True):
             for j, total in zip(places, totals, strict=True):
-                builder.store(builder.load(total), vector_at(c, i, j), align=4)
+                code.store(builder.load(total), c, i, j)
 
     return types.void(weights, work, out, types.intp, types.intp), emit
