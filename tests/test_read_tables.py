@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from fieldfit.data.read import as_runs, read
+from fieldfit.data.write import write
 from fieldfit.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The default load_merged_cells")
@@ -363,3 +365,15 @@ def test_a_fit_keeps_the_codes_that_read_was_told_to_keep(table):
 def test_different_samples_of_one_time_are_not_averaged(table):
     with pytest.raises(DataError, match="--position"):
         table("time,p,q\n" + "".join(f"0,{a},{b}\n" for a, b in zip(A, B, strict=True)))
+
+
+@pytest.mark.parametrize("label", ["é b", 'a,"b', "=a"])
+def test_written_csv_keeps_every_digit_and_label(tmp_path, label):
+    values = np.array([[1 / 3, np.nan], [1e-300, 2.0], [-1e22, 0.1]], ">f8")
+    time = pd.date_range("2000", periods=3, freq="500ms")
+    data = xr.Dataset({"v": (("time", "site"), values)}, {"time": time, "site": [label, "z"]})
+    write(data, tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv", parse_dates=["time"], float_precision="round_trip")
+    np.testing.assert_array_equal(table["v"], values.ravel())
+    np.testing.assert_array_equal(table["time"], time.repeat(2))
+    assert list(table["site"]) == [label.replace("=", "'="), "z"] * 3

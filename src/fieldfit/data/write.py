@@ -1,12 +1,14 @@
 """Output files. Each appears whole or not at all, and text in it stays text."""
 
 import glob
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from fieldfit.errors import DataError
@@ -84,9 +86,10 @@ def _with_plain_names(result: xr.Dataset) -> xr.Dataset:
 
 
 def _write_csv(result: xr.Dataset, path: Path) -> None:
-    rows = 1
-    for size in result.sizes.values():
-        rows *= size
+    import pyarrow as pa
+    import pyarrow.csv
+
+    rows = math.prod(result.sizes.values())
     if rows > MOST_CSV_ROWS:
         raise DataError(
             f"The result has {rows:,} rows; the limit for CSV is {MOST_CSV_ROWS:,}. "
@@ -95,11 +98,25 @@ def _write_csv(result: xr.Dataset, path: Path) -> None:
     dims = dict.fromkeys(dim for array in result.data_vars.values() for dim in array.dims)
     table = result.to_dataframe(list(dims)).reset_index()
     names = [name for name in table if name not in result.data_vars] + list(result.data_vars)
-    table = table[names]
+    columns, quoted = [], False
     for name in names:
-        if result[name].dtype.kind in "UT" or isinstance(table[name].iloc[0], str):
-            table[name] = table[name].map(_as_text)
-    table.to_csv(path, index=False, header=[_as_text(str(name)) for name in names])
+        if (dtype := table[name].dtype).kind in "iuf":
+            columns.append(pa.array(table[name].astype(dtype.name)))  # in native byte order
+            continue
+        codes, distinct = pd.factorize(table[name])
+        texts = (
+            distinct.map(_as_text) if distinct.inferred_type == "string" else distinct.astype(str)
+        )
+        quoted |= texts.str.contains('[,"\r\n]').any()
+        columns.append(pa.array(texts, pa.string()).take(pa.array(codes, mask=codes < 0)))
+    header = pd.DataFrame(columns=[_as_text(str(name)) for name in names])
+    # Arrow prints numbers ten times as fast as pandas, but quotes all text or none.
+    options = pa.csv.WriteOptions(
+        include_header=False, quoting_style="needed" if quoted else "none"
+    )
+    with path.open("wb") as file:
+        header.to_csv(file, index=False, lineterminator="\n")
+        pa.csv.write_csv(pa.table(columns, list(map(str, names))), file, options)
 
 
 def _as_text(cell: str) -> str:
