@@ -159,8 +159,8 @@ def _without_empty(
     frame: pd.DataFrame, unnamed: list[str], options: Options
 ) -> tuple[pd.DataFrame, float | None]:
     """The columns that hold a series, and the step if a column such as Ts states one."""
-    counts = frame.count()
-    empty = counts.index[counts <= (1 if len(frame) > 9 else 0)]
+    counts = dict(zip(frame, frame.notna().to_numpy().sum(axis=0), strict=True))
+    empty = [key for key in counts if counts[key] <= (1 if len(frame) > 9 else 0)]
     options.left_out([key for key in empty if key not in unnamed], "one value or none")
     stated = [key for key in empty if cells.STEP_NAME.fullmatch(key) and counts[key]]
     return frame.drop(columns=empty), frame[stated[0]].max() if stated else None
@@ -220,7 +220,7 @@ def _timed(
 
 def _wide(frame: pd.DataFrame, attrs: Attrs, options: Options) -> xr.Dataset:
     numeric = [key for key, dtype in frame.dtypes.items() if dtype.kind in "biufc"]
-    options.left_out(frame.columns.difference(numeric), "not numbers")
+    options.left_out(sorted({*frame} - {*numeric}), "not numbers")
     if len(numeric) > MAX_COLUMNS and not any(key in attrs for key in numeric):
         return xr.Dataset({"x": (("time", "dim_1"), frame[numeric].to_numpy(float))})
     return xr.Dataset({k: ("time", cells.values(frame[k]), attrs.get(k)) for k in numeric})

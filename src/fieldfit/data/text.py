@@ -80,9 +80,9 @@ def _parse(text: str, options: Options, separator: str | None = None) -> pd.Data
 
     end, footer = _footer(text, separator, shape)
     body = rows[start : "\n".join(lines).count("\n", 0, end) + 1]
-    sample = [cells.plain(cell) for row in body for cell in row[:40]]
-    mark = options.decimal or cells.decimal_mark(sample)
-    if mark is None and separator == ";" and "," in "".join(sample):
+    sample = [cell for row in body for cell in row[:40]]
+    mark = options.decimal or cells.decimal_mark(map(cells.plain, sample))
+    if mark is None and separator == ";" and "," in "".join(map(cells.plain, sample)):
         mark = ","
     # A cell too many between commas is most often a decimal comma, which shifts the row.
     width = len(names) if names and separator == "," else max(map(len, [names, *body]))
@@ -154,13 +154,15 @@ def _body(
     text: str, start: int, end: int, separator: str, mark: str | None, width: int
 ) -> pd.DataFrame:
     *above, first = _top(text, start + 1)
-    begin = sum(len(line) + 1 for line in above)
+    stream = io.BytesIO(text.encode())  # trimmed in place, as a slice would be one more copy
+    stream.truncate(stream.seek(-len(text[end:].encode()), io.SEEK_END))
+    stream.seek(sum(len(line.encode()) + 1 for line in above))
     # Room for empty cells at the end of a line; without it pandas makes an index of the first.
     room = max(width, len(first.split() if separator == " " else first.split(separator))) + 1
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(
-                io.BytesIO(text[begin:end].encode()),
+                stream,
                 sep=r"\s+" if separator == " " else separator,
                 names=range(room),
                 decimal="," if mark == "," != separator else ".",
