@@ -1,8 +1,8 @@
 """Volterra models of simulated and measured processes.
 
-    python benchmarks/process.py DATA [paper] [simulated] [peltier] [silverbox]
+    python benchmarks/process.py DATA [paper] [simulated] [peltier]
 
-DATA is the folder that holds `process/`. `silverbox` needs SysIdentPy.
+DATA is the folder that holds `process/`.
 """
 
 import argparse
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy
 import xarray as xr
 
 import fieldfit as ff
@@ -132,45 +131,8 @@ def peltier(folder: Path) -> None:
         print(f"{z} mm: {rms(*modelled):.4f} (of which a constant {bias:+.4f}), {rms(*read):.4f}")
 
 
-def silverbox(folder: Path) -> None:
-    """The time of a cubic fit to the training record, and of a free run through it."""
-    from sysidentpy.basis_function import Polynomial
-    from sysidentpy.model_structure_selection import FROLS
-    from sysidentpy.parameter_estimation import LeastSquares
-
-    box = scipy.io.loadmat(folder / "SNLS80mV.mat")
-    u, y = (box[name][0, 40650:105712] for name in ("V1", "V2"))
-    data = xr.Dataset({"u": ("time", u), "y": ("time", y)}, {"time": np.arange(len(u))})
-    # SysIdentPy has no feed-through, so it gets the input one sample early.
-    early, target = np.roll(u, -1)[:, None], y[:, None]
-
-    print("Silverbox, cubic models: seconds to fit, and to run freely through 65,062 samples")
-    ours = {}
-    for label, ridge in (("ridge given", 0.0), ("ridge searched", None)):
-        method = ff.Volterra(3, "kautz", 6, 0.73 + 0.63j, ridge=ridge)
-        model = ff.fit(data, method, inputs="u")
-        fit, run = partial(ff.fit, data, method, inputs="u"), partial(free_run, model, data, 50)
-        ours[label] = np.array([fastest(fit, 20), fastest(run, 20)])
-        terms, error = model.coefficients.sizes["term"], 1000 * rms(errors(model, data, 50))
-        print(f"Volterra, {label}, {terms} terms, {error:.2f} mV: {ours[label].round(4)}")
-    for lags in (2, 3):
-        peer = FROLS(
-            ylag=lags,
-            xlag=lags,
-            order_selection=False,
-            n_terms=5 * lags,
-            estimator=LeastSquares(),
-            basis_function=Polynomial(degree=3),
-        )
-        fit = partial(peer.fit, X=early, y=target)
-        run = partial(peer.predict, X=early, y=target[:lags])
-        theirs = np.array([fastest(fit, 2), fastest(run, 2)])
-        ratios = "; ".join(f"{label} {(theirs / own).round(1)}" for label, own in ours.items())
-        print(f"SysIdentPy, {lags} lags, {5 * lags} terms: {theirs.round(3)}. Ratios: {ratios}")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (paper, simulated, peltier, silverbox)}
+    parts = {part.__name__: part for part in (paper, simulated, peltier)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))

@@ -1,6 +1,6 @@
 """Time fieldfit beside its peers and the machine's limits, and print Markdown tables.
 
-    pip install ".[peers]"
+    pip install ".[peers,test]"
     python benchmarks/speed.py [PART ...] [--scratch FOLDER]
 
 All parts take about 15 minutes, and `store` needs 16 GB of disk. Run nothing else meanwhile.
@@ -9,11 +9,17 @@ All parts take about 15 minutes, and `store` needs 16 GB of disk. Run nothing el
 import argparse
 import functools
 import tempfile
+import warnings
 
 import speed_commands
+import speed_diagnostics
+import speed_driven
 import speed_dynamics
 import speed_features
 import speed_fields
+import speed_files
+
+import fieldfit as ff
 
 
 def main():
@@ -21,6 +27,7 @@ def main():
     parser.add_argument("parts", nargs="*", help="the parts to run; by default all")
     parser.add_argument("--scratch", help="where to put temporary files")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", ff.ExtrapolationWarning)
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         parts = {
             "limits": speed_features.limits,
@@ -31,8 +38,13 @@ def main():
             "growth": speed_fields.growth,
             "store": functools.partial(speed_fields.out_of_memory, folder),
             "seasonal": speed_features.seasonal_hindcast,
+            "driven": speed_driven.beside_sysidentpy,
+            "control": speed_driven.control,
+            "diagnostics": speed_diagnostics.diagnostics,
+            "files": functools.partial(speed_files.files, folder),
             "genetic": speed_features.genetic,
             "features": functools.partial(speed_features.features, folder),
+            "simulators": speed_features.simulators,
             "start-up": functools.partial(speed_commands.start_up, folder),
             "commands": functools.partial(speed_commands.commands, folder),
         }

@@ -53,3 +53,6 @@ def commands(folder):
             ("`explain --report`", ("explain", model, "--report", folder / "report.html")),
         ):
             row(f"{work}, {name}", best_time(lambda arguments=arguments: command(*arguments), 2))
+    for name in ("ocean", "lorenz", "rod"):
+        demo = "demo", name, "-o", folder / "report.html"
+        row(f"`demo {name}`", best_time(lambda demo=demo: command(*demo), 1))

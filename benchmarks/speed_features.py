@@ -1,14 +1,12 @@
 """The machine's limits, the seasonal hindcast, the genetic algorithm, and each other feature."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from speed_fields import METHOD, field
-from timing import best_time, heading, row
+from timing import best_time, by_size, heading, named, row
 
 import fieldfit as ff
 from fieldfit.numerics.genetic import evolve
@@ -95,15 +93,9 @@ def genetic(generations=500):
 
 
 def features(folder):
-    warnings.simplefilter("ignore", ff.ExtrapolationWarning)
-    folder, d = Path(folder), ff.diagnostics
+    """Fits with their searches, and what is done with a model of a field."""
+    folder = Path(folder)
     heading("Other features, through the library")
-    for rows in (2000, 1_000_000):
-        path = folder / "table.csv"
-        table = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 3)), columns=list("xyz"))
-        table.rename_axis("time").to_csv(path)
-        ours, theirs = (best_time(partial(read, path)) for read in (ff.read, pd.read_csv))
-        row(f"`read`, CSV of {rows:,} rows", ours, "`pandas.read_csv`", theirs)
     for samples in (2000, 20_000):
         lorenz = ff.systems.lorenz63(samples, noise=0.05, rng=0)
         flow = ff.systems.kuramoto_sivashinsky(samples)
@@ -113,20 +105,32 @@ def features(folder):
             "`Polynomial(modes=8)`, a field": partial(ff.fit, flow, ff.Polynomial(modes=8)),
             "`Volterra()`, the rod": partial(ff.fit, rod, ff.Volterra(), inputs="u"),
             "`fit`, the rod": partial(ff.fit, rod, inputs="u"),
-            "`lyapunov_spectrum`": partial(d.lyapunov_spectrum, ff.fit(lorenz, ff.Polynomial())),
         }.items():
             row(f"{work}, {samples:,} samples", best_time(call, 2))
     for name, data in (("600 × 18 × 36", field(600, 18, 36)), ("600 × 180 × 360", field(600))):
-        model, path = ff.fit(data, METHOD), folder / "out.nc"
-        run = model.simulate(steps=600)
+        model = ff.fit(data, METHOD)
         for work, call in {
             "`fit`": partial(ff.fit, data),
             "`validate`, `Linear`": partial(ff.validate, data, METHOD, horizon=12),
             "`forecast`, 12 steps, 20 members": partial(model.forecast, data, 12, members=20),
-            "`write`, 600 steps": partial(ff.write, run, path),
+            "`simulate`, 500 steps": partial(model.simulate, steps=500),
             "`save`": partial(model.save, folder / "model.nc"),
             "`load`": partial(ff.load, folder / "model.nc"),
-            "`oscillation_patterns`": partial(d.oscillation_patterns, model),
             "`report`": partial(ff.report, model),
         }.items():
             row(f"{work}, {name}", best_time(call, 2))
+
+
+def simulators():
+    def work(samples):
+        s, signal = ff.systems, partial(ff.systems.steps, samples, rng=0)
+        return named(
+            *(partial(make, samples) for make in (s.lorenz63, s.kuramoto_sivashinsky, s.multisine)),
+            partial(s.lorenz96, 20, samples),
+            partial(s.ocean, samples // 12),
+            partial(s.catalytic_rod, signal(-1, 2)),
+            partial(s.wafer, signal(0.2, 0.8, channels=3)),
+            partial(s.crystal, signal(1000, 1500, channels=3)),
+        )
+
+    by_size("Simulators", {f"{samples:,} samples": work(samples) for samples in (240, 2400)})

@@ -40,3 +40,16 @@ def row(work, ours, peer="", theirs=None, note=""):
     """One comparison, as a line of a Markdown table."""
     other = ("", "") if theirs is None else (seconds(theirs), f"{theirs / ours:.3g}")
     print("|", " | ".join([work, seconds(ours), peer, *other, note]), "|", flush=True)
+
+
+def named(*calls):
+    """Partial calls by the names of their functions."""
+    return {f"`{call.func.__name__}`": call for call in calls}
+
+
+def by_size(title, cases):
+    """A table of our times. `cases` maps each size's name to its work, as {name: call}."""
+    times = [{work: best_time(call, 3) for work, call in case.items()} for case in cases.values()]
+    print(f"\n## {title}\n\n| Work | {' | '.join(cases)} |\n|{' --- |' * (len(cases) + 1)}")
+    for work in times[0]:
+        print(f"| {work} | {' | '.join(seconds(each[work]) for each in times)} |", flush=True)
