@@ -97,7 +97,7 @@ class Expansion:
         left, right, rows, height = plan(tuple(term[::-1] for term in terms), self.origin.size)
         # Spare products of weight 0 let every row of a large table begin on a cache line.
         spare = -height % 8 if height > 64 else 0
-        left, right = np.pad(left, (0, spare)), np.pad(right, (0, spare))
+        left, right = (np.append(side, np.zeros(spare, side.dtype)) for side in (left, right))
         weights = aligned_zeros((len(self.coefficients), height + spare))
         weights[:, rows] = centred.coefficients[:, used]
         return Program(left, right, weights)

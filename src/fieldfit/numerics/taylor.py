@@ -18,6 +18,9 @@ _LEAST_ORDER, _ORDER = 5, 12
 _GROWTH = 2.0
 # The last term's share of the tolerance, and the share that rounding may take.
 _LAST_TERM, _ROUNDING = 0.25, 0.1
+_SINGLE_EPSILON = 2.0**-23
+# So small a model is no faster in single precision.
+_FEW_WEIGHTS = 128
 # Terms this large belong to a step that is far too long, and more of them might overflow.
 _HOPELESS = 1e6
 # A model that needs more steps than this between two samples is on its way to infinity.
@@ -152,8 +155,8 @@ def follower(tendency: Expansion, initial: Array, forcing: Array, tolerance: flo
     strips, double, single, gain = tendency.series_program
     # Single precision is twice as fast. It serves once a term is so small that the rounding of the
     # next lies far below the tolerance.
-    rough_below = _ROUNDING * tolerance / (float(np.finfo(np.float32).eps) * max(gain, 1e-30))
-    limits = _LAST_TERM * tolerance, rough_below
+    rough_below = _ROUNDING * tolerance / (_SINGLE_EPSILON * max(gain, 1e-30))
+    limits = _LAST_TERM * tolerance, rough_below if double.size > _FEW_WEIGHTS else 0.0
     shape = _ORDER + 1, (double.shape[1] + 1) * LANES
 
     def advance(some: slice, out: Array) -> tuple[int, int]:
