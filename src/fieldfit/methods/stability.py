@@ -65,7 +65,9 @@ def check_attractor(flow: Flow, samples: Samples) -> None:
     last = samples.states[samples.stretches[-1]]
     length = len(last) // 4 + 1
     earlier, recent = _size(last[-3 * length : -length]), _size(last[-length:])
-    reached = _size(quiet[-length:])
+    # A chaotic run can be quiet for one such length by chance, so several are taken.
+    windows = np.array_split(quiet[-max(length, steps // 4) :], max(1, steps // 4 // length))
+    reached = float(np.median([_size(window) for window in windows]))
     if rough_states(samples.leading(flow.size)).any():
         # Where noise keeps the data moving, it is right that a run without it comes to rest.
         noisy = _long_run(flow, samples, steps // 2, _MEMBERS)[0]
