@@ -7,7 +7,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 import fieldfit as ff
-from fieldfit import progress, results
+from fieldfit import excerpts, progress, results
 from fieldfit.cli import main, options
 from fieldfit.space import eofs
 
@@ -114,6 +114,32 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_stops(ocean, cluster,
         progress.listener.reset(token)
         stopper.join()
     assert_same_model(found, expected, ocean)
+
+
+def test_a_long_records_moments_are_summed_on_the_cluster_even_if_a_worker_stops(
+    cluster, monkeypatch
+):
+    data = ff.systems.lorenz63(20_000)
+    method = ff.Polynomial(ridge=0, sparse=False, derivative="finite-difference", refine=False)
+    expected, passes = ff.fit(data, method), {}
+    monkeypatch.setattr(excerpts, "_PIECE_VALUES", 0)
+    monkeypatch.setattr(excerpts, "_SHORTEST_PIECE", 500)
+
+    def stop_a_worker_among_the_moments(task, done, total):
+        passes[task] = cluster.scheduler.n_tasks
+        if task == "Moments":
+            stopper.start()
+
+    impatient = {"distributed.comm.timeouts.connect": "2s"}
+    with Client(cluster) as client, dask.config.set(impatient):
+        client.run(lambda: dask.config.set(impatient) and None)
+        stopper = threading.Timer(0.05, client.sync, [cluster.workers[0].kill])
+        token = progress.listener.set(stop_a_worker_among_the_moments)
+        found = ff.fit(data.chunk(time=1500), method)
+        progress.listener.reset(token)
+        stopper.join()
+    assert cluster.scheduler.n_tasks - passes["Moments"] >= 20_000 // 500
+    xr.testing.assert_allclose(found.coefficients, expected.coefficients, atol=1e-9)
 
 
 def test_an_idle_scheduler_warns_and_a_stopped_one_is_refused(tmp_path, monkeypatch, capsys):

@@ -8,12 +8,12 @@ from scipy.integrate import solve_ivp
 
 import fieldfit as ff
 from fieldfit.data.read import as_runs
-from fieldfit.encoding import learn_encoding
 from fieldfit.equations import coefficient_table
+from fieldfit.learning import learn_encoding
 from fieldfit.methods import sparse_flow
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.sparse_flow import SparseFit
-from fieldfit.methods.weak_form import sensor_noise, weak_moments
+from fieldfit.methods.weak_form import Bumps, sensor_noise
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.solve import solve
 from fieldfit.numerics.subset import select_terms
@@ -47,8 +47,8 @@ def noisy(values, share, seed=0):
 
 
 def encode(data, inputs=()):
-    encoding, _, samples = learn_encoding(as_runs(data), list(inputs), False, False, None)
-    return encoding, samples
+    encoding, _, found = learn_encoding(as_runs(data), list(inputs), False, False, None)
+    return encoding, found.samples
 
 
 def discover(data, degree=2, inputs=()):
@@ -119,7 +119,7 @@ def test_weak_moments_give_the_tendency_and_span_no_gap(path, share, error):
     values[700:740] = np.nan
     encoding, samples = encode(dataset("xyz", values, 0.01))
     terms = monomials(3, 2)
-    found = solve(weak_moments(samples, terms, samples.zero).without(2))
+    found = solve(Bumps.suiting(samples).folds(terms, samples.zero, samples).without(2))
     flow = Flow.fitted(Expansion(terms, found, samples.zero), samples, samples.rows(1))
     table = coefficient_table(flow.equation(), encoding)
     # The constants are poorly determined, as the attractor lies far from the origin.

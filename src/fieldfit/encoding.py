@@ -10,19 +10,13 @@ import xarray as xr
 from fieldfit.data.clock import Clock
 from fieldfit.data.layout import Layout
 from fieldfit.data.read import as_runs
-from fieldfit.data.record import Record, layouts
+from fieldfit.data.record import Record
+from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
 from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.numerics.arrays import Array
-from fieldfit.space.basis import Basis, require_variation
+from fieldfit.space.basis import Basis
 from fieldfit.space.season import Season
-from fieldfit.space.weights import cell_areas
-
-MOST_STATES = 2000
-_MOST_PLAIN_VARIABLES = 64
-_MODES_TO_CHOOSE_FROM = 40
-# Modes kept beyond the model's, so that ensembles get their variance with its patterns.
-_SPARE_MODES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +53,11 @@ class Encoding:
         return self.basis.patterns is not None
 
     @property
+    def width(self) -> int:
+        """The number of states and inputs."""
+        return self.basis.size + self.input_basis.size
+
+    @property
     def state_names(self) -> list[str]:
         """`mode1`, `mode2` and so on, or the variables that are modelled as they are."""
         if self.reduced:
@@ -89,30 +88,23 @@ class Encoding:
 
     def samples(self, record: Record, states: Array | None = None) -> Samples:
         """The record's complete rows. `states` spares a projection that was already made."""
-        phase = self.season.phases(record)
+        phase = self.season.phases(record.times, record.clocks)
         if states is None:
             states = self.basis.encode(record.outputs, self.season.shapes(phase))
-        inputs = self.scaled_inputs(record.inputs, phase)
-        whole = Samples(
-            states,
-            inputs,
-            record.tick,
-            record.run,
-            phase,
-            self.season.period,
-            self.zero,
-            self.reduced,
-        )
+        inputs = self.scaled_inputs(np.asarray(record.inputs, float), phase)
+        samples = self.complete(record.times, phase, states, inputs)
+        require_samples(len(samples), len(record))
+        return samples
+
+    def complete(self, times: Timeline, phase: Array, states: Array, inputs: Array) -> Samples:
+        """The rows that have all their states and scaled inputs."""
+        rows = states, inputs, times.tick, times.run, phase
+        whole = Samples(*rows, self.season.period, self.zero, self.reduced)
         if np.isfinite(states.sum() + inputs.sum()):
             return whole
         driven = np.isfinite(inputs).all(axis=1)
         kept = driven & np.isfinite(states).all(axis=1)
-        if not kept.any():
-            raise DataError(
-                f"None of the {len(record)} times has values for all the variables. "
-                "Leave out the variables that are mostly missing, or fill them in."
-            )
-        unobserved = np.column_stack([record.run, record.tick, inputs])[driven & ~kept]
+        unobserved = np.column_stack([times.run, times.tick, inputs])[driven & ~kept]
         complete = {name: getattr(whole, name)[kept] for name in BY_SAMPLE}
         return replace(whole, **complete, unobserved=unobserved)
 
@@ -129,40 +121,10 @@ class Encoding:
         return self.layout.label(self.basis.decode(states), dims, coords)
 
 
-def learn_encoding(
-    runs: Sequence[xr.Dataset],
-    inputs: Sequence[str],
-    modes: int | bool | None,
-    season: bool | float | None,
-    weights: Any,
-) -> tuple[Encoding, Record, Samples]:
-    """Fit the climatology and the basis to tidy runs, with the arguments of `fit`."""
-    layout, input_layout = layouts(runs[0], inputs)
-    record = Record.of(runs, layout, input_layout)
-    cycle = Season.of(record, season)
-    shapes = cycle.shapes(cycle.phases(record))
-    if max(modes or 0, layout.cells if modes is False else 0) > MOST_STATES:
+def require_samples(complete: int, rows: int) -> None:
+    """Refuse a record without a complete row."""
+    if not complete:
         raise DataError(
-            f"modes={modes} gives a model of {modes or layout.cells:,} states; the limit is "
-            f"{MOST_STATES:,}. Ask for fewer modes."
+            f"None of the {rows} times has values for all the variables. "
+            "Leave out the variables that are mostly missing, or fill them in."
         )
-    is_field = any(variable.dims for variable in layout.variables)
-    too_many = layout.cells > max(2, min(_MOST_PLAIN_VARIABLES, len(record) // 4))
-    states = None
-    if modes or (modes is None and (is_field or too_many)):
-        count = modes + _SPARE_MODES if modes else _MODES_TO_CHOOSE_FROM
-        areas = cell_areas(runs[0], layout, weights)
-        basis, states = Basis.reduced(record.outputs, shapes, layout, areas, count)
-        if basis.size < (modes or 0):
-            raise DataError(
-                f"modes={modes}, but these {len(record)} samples of {len(basis.active)} varying "
-                f"cells hold only {basis.size} modes. Ask for that many or fewer."
-            )
-    else:
-        basis = Basis.plain(record.outputs, shapes)
-        require_variation(basis.weights)
-    input_basis = Basis.plain(record.inputs, shapes, keep_constant=True)
-    encoding = Encoding(layout, input_layout, basis, input_basis, cycle, record.clocks)
-    samples = encoding.samples(record, states)
-    # Only now is it known which rows hold values, and so which seasons were seen.
-    return replace(encoding, season=cycle.seen_at(samples.phase)), record, samples

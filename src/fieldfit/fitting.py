@@ -6,8 +6,9 @@ from typing import Any
 
 from fieldfit.data.read import NOTES, as_runs
 from fieldfit.data.region import Region
-from fieldfit.encoding import learn_encoding
 from fieldfit.errors import DataError, check_count
+from fieldfit.excerpts import rows_held
+from fieldfit.learning import learn_encoding
 from fieldfit.methods.automatic import Automatic
 from fieldfit.methods.interface import Dynamics, Method
 from fieldfit.methods.samples import Samples
@@ -63,15 +64,16 @@ def fit(
         check_count("horizon", horizon, 1)
     runs = as_runs(data, dt=dt)
     names = [inputs] if isinstance(inputs, str) else list(inputs)
-    encoding, record, samples = learn_encoding(runs, names, method.modes, season, weights)
+    encoding, record, found = learn_encoding(runs, names, method.modes, season, weights)
+    samples = found.samples
 
     aim = target_of(target, encoding, record, samples)
     name = "the whole field" if encoding.reduced else "all variables"
     winner, dynamics, choice = select(method, samples, aim, horizon, str(target or name))
 
     notes = (note for run in runs for note in run.attrs.get(NOTES, "").splitlines())
-    training = Training.of(samples, record.clocks, tuple(dict.fromkeys(notes)))
-    trailing = record.inputs_after(samples.run[-1], samples.tick[-1])
+    training = Training.of(found.census, record.clocks, tuple(dict.fromkeys(notes)))
+    trailing = record.inputs_after(samples.run[-1], samples.tick[-1], rows_held(encoding.width))
     training = replace(training, trailing_inputs=trailing)
     return Model(winner.settings, dynamics, encoding, samples.last(KEPT_SAMPLES), training, choice)
 

@@ -14,6 +14,7 @@ from fieldfit.data.read import as_array, as_runs
 from fieldfit.data.record import Record
 from fieldfit.encoding import Encoding
 from fieldfit.errors import DataError, ExtrapolationWarning
+from fieldfit.excerpts import rows_held, sampled
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 
@@ -74,19 +75,25 @@ class Launch:
 
 
 def launches(
-    encoding: Encoding, window: int, history: Any, starts: Any, inputs: Any
+    encoding: Encoding, window: int, history: Any, starts: Any, inputs: Any, steps: int = 0
 ) -> list[Launch]:
-    """One launch for each run of `history`, at the times `starts` or its last complete sample."""
+    """One launch for each run of `history`, at the times `starts` or its last complete sample.
+
+    Only so much of a long history is read as the starts, and `steps` after each, can need.
+    """
     whole = encoding.record(history)
-    edges = np.searchsorted(whole.run, np.arange(len(whole.clocks) + 1))
+    edges = whole.times.find(np.arange(len(whole.clocks) + 1), 0)
     found = []
     for number, clock in enumerate(whole.clocks):
         record = whole.rows(slice(edges[number], edges[number + 1]))
         wanted = None if starts is None else np.ravel(clock.ticks(starts))
         samples = _samples(encoding, record, window, wanted)
         at = _positions(samples, clock, window, wanted)
-        known = _continued(encoding, clock, record.tick, record.inputs, inputs)
-        found.append(Launch(clock, samples, at, *known, int(record.tick[-1])))
+        rows = np.append(record.times.find(number, samples.tick[at]), len(record) - 1)
+        ahead = _around(record, rows, 0, len(record) if starts is None else steps)
+        ticks = ahead.times.tick
+        known = _continued(encoding, clock, ticks, np.asarray(ahead.inputs, float), inputs)
+        found.append(Launch(clock, samples, at, *known, int(ticks[-1])))
     return found
 
 
@@ -105,21 +112,25 @@ def launch_after(
 
 
 def _samples(encoding: Encoding, record: Record, window: int, wanted: Array | None) -> Samples:
-    """Project only as much of a long history as the starts can need."""
     if wanted is not None and not wanted.size:
         raise DataError("`starts` is empty. Give times of the history, or leave it out.")
-    first, last = (
-        (len(record),) * 2
-        if wanted is None
-        else np.searchsorted(record.tick, [wanted.min(), wanted.max()])
-    )
-    begin = 0 if encoding.input_layout.cells else max(0, first - window - LOOKBACK)
+    rows = len(record) if wanted is None else record.times.find(record.times.runs[0], wanted)
+    back = rows_held(encoding.width) if encoding.input_layout.cells else window + LOOKBACK
+    part = _around(record, np.atleast_1d(rows), back, 0)
     try:
-        return encoding.samples(record.rows(slice(begin, last + 1)))
+        return encoding.samples(part)
     except DataError:
-        if not begin:
+        if len(part) == len(record):
             raise
-        return encoding.samples(record)
+        return sampled(encoding, record).samples
+
+
+def _around(record: Record, rows: Array, back: int, ahead: int) -> Record:
+    """The part of a record from `back` rows before any of `rows` to `ahead` rows after it."""
+    rows = np.sort(rows)
+    groups = np.split(rows, np.flatnonzero(np.diff(rows) > back + ahead + LOOKBACK) + 1)
+    ranges = [slice(max(g[0] - back, 0), min(g[-1] + ahead + 1, len(record))) for g in groups]
+    return record.rows(ranges[0] if len(ranges) == 1 else np.r_[*ranges])
 
 
 def _positions(samples: Samples, clock: Clock, window: int, wanted: Array | None) -> Array:

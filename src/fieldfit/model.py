@@ -97,7 +97,7 @@ class Model:
         check_count("steps", steps, 1)
         generator = _generator(rng)
         results = []
-        for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs):
+        for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs, steps):
             states, ticks, phase = self.forecast_states(launch, steps, members, generator)
             clock = launch.clock
             coords = {

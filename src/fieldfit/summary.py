@@ -8,8 +8,8 @@ import pandas as pd
 from fieldfit.data.clock import Clock
 from fieldfit.data.layout import Layout
 from fieldfit.encoding import Encoding
+from fieldfit.excerpts import Census
 from fieldfit.methods.interface import Dynamics, Method
-from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.selection import Choice
 
@@ -42,12 +42,12 @@ class Training:
     trailing_inputs: Array | None = None
 
     @classmethod
-    def of(cls, samples: Samples, clocks: tuple[Clock, ...], notes: tuple[str, ...]) -> "Training":
+    def of(cls, census: Census, clocks: tuple[Clock, ...], notes: tuple[str, ...]) -> "Training":
         """Describe all the training samples."""
-        runs = len({int(samples.run[part.start]) for part in samples.stretches})
-        first, last = (_stamp(clocks[samples.run[k]], samples.tick[k]) for k in (0, -1))
-        limits = np.stack([samples.inputs.min(axis=0), samples.inputs.max(axis=0)])
-        return cls(len(samples), runs, len(samples.stretches) - runs, first, last, limits, notes)
+        times = census.times
+        runs, ends = len(np.unique(times.runs)), times.at(np.array([0, len(times) - 1]))
+        first, last = (_stamp(clocks[run], tick) for run, tick in zip(*ends, strict=True))
+        return cls(len(times), runs, len(times.runs) - runs, first, last, census.limits, notes)
 
 
 def summarise(

@@ -52,12 +52,12 @@ def target_of(
         cells = np.flatnonzero(shares)
         readout = basis.maps[:, cells] @ shares[cells, None]
         # The truth comes from the field itself, with what the modes leave out.
-        shapes = encoding.season.shapes(encoding.season.phases(record))
+        shapes = encoding.season.shapes(samples.phase)
         anomalies = Anomalies(shapes, basis.climatology[:, cells], shares[cells])
-        series = project(record.outputs[:, cells], anomalies, np.ones((1, len(cells))))
-        span = record.tick.max() + 1
-        rows = np.searchsorted(record.run * span + record.tick, samples.run * span + samples.tick)
-        return Target(readout, series[rows])
+        inside = record.outputs[:, cells]
+        if len(samples) < len(record):
+            inside = inside[record.times.find(samples.run, samples.tick)]
+        return Target(readout, project(inside, anomalies, np.ones((1, len(cells)))))
 
     columns = variable_columns(target, encoding.layout)
     weights = basis.weights[columns]

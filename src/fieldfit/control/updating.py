@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldfit.diagnostics.common import refusal
 from fieldfit.errors import DataError
+from fieldfit.excerpts import Census
 from fieldfit.fitting import KEPT_SAMPLES
 from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.methods.volterra_history import FEWEST, UNUSUAL, WINDOW, tolerance_of
@@ -63,7 +64,7 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
     )
 
     rows, level = _rows(dynamics, joined, len(old), forgetting)
-    was, added = model.training, Training.of(new, clocks, ())
+    was, added = model.training, Training.of(Census.of(new), clocks, ())
     limits = np.sort(np.concatenate([was.input_limits, added.input_limits]), axis=0)[[0, -1]]
     training = replace(
         was,

@@ -66,14 +66,30 @@ class Chunked:
     def dtype(self) -> np.dtype[Any]:
         return np.result_type(*(part.dtype for part in self.parts))
 
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a row takes as it is read, with the cells that aren't chosen."""
+        return sum(part.nbytes for part in self.parts) // max(len(self), 1) or 1
+
+    @property
+    def tallest(self) -> int:
+        """The most rows in a chunk of the largest part."""
+        return max(self._heights)
+
+    @property
+    def _heights(self) -> tuple[int, ...]:
+        return max(self.parts, key=lambda part: part.nbytes).chunks[0]
+
     def __getitem__(self, key: Any) -> "Chunked":
         if isinstance(key, tuple):
             return replace(self, chosen=key[1] if self.chosen is None else self.chosen[key[1]])
-        return replace(self, parts=tuple(part[key] for part in self.parts))
+        return replace(self, parts=tuple(_rows(part, key) for part in self.parts))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         import dask
 
+        if not len(self):
+            return np.empty(self.shape, dtype or self.dtype)
         flat = [part.reshape(len(part), -1) for part in dask.compute(*self.parts)]
         values = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
         return np.asarray(values if self.chosen is None else values[:, self.chosen], dtype)
@@ -85,6 +101,16 @@ class Chunked:
         flat = dask.array.concatenate([part.reshape(len(part), -1) for part in self.parts], axis=1)
         flat = flat if self.chosen is None else flat[:, self.chosen]
         return Chunked((flat.rechunk((rows or -1, cells or -1)),))
+
+    def in_slabs(self, fewest: int, most: int) -> "Chunked":
+        """With all parts cut at the same rows: the largest part's, joined or cut to these sizes."""
+        heights: list[int] = []
+        for height in self._heights:
+            if heights and heights[-1] < fewest and heights[-1] + height <= most:
+                heights[-1] += height
+            elif count := -(-height // most):
+                heights += np.diff(height * np.arange(count + 1) // count).tolist()
+        return replace(self, parts=tuple(part.rechunk({0: tuple(heights)}) for part in self.parts))
 
     def columns(self) -> Iterator[Column]:
         """Every column of chunks that holds a cell of the matrix."""
@@ -104,6 +130,14 @@ class Chunked:
                     _, cells, columns = np.intersect1d(columns, self.chosen, True, True)
                 if columns.size:
                     yield Column(list(chunks[:, *place]), edges, cells, columns)
+
+
+def _rows(part: Any, rows: slice | np.ndarray) -> Any:
+    """A few long ranges are cut out as such: Dask would put each row's number in the graph."""
+    if isinstance(rows, slice) or 100 * (1 + np.count_nonzero(np.diff(rows) != 1)) > len(rows):
+        return part[rows]
+    ranges = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    return np.concatenate([part[some[0] : some[-1] + 1] for some in ranges])
 
 
 def _without_empty_chunks(part: Any) -> Any:

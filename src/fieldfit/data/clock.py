@@ -19,6 +19,7 @@ MICROS = {
     "seconds": 1_000_000,
     "milliseconds": 1000,
 }
+BLOCK = 2**14  # stamps that are worked on at once, in cache
 TOLERANCE = 0.02  # of a step: how far a stamp may lie from its tick
 _SPELLINGS = {
     "years": "year yr yrs y a",

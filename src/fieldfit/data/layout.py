@@ -95,8 +95,7 @@ class Layout:
         if len(runs) == len(self.variables) == 1:
             return arrays[0][0].reshape(lengths[0], self.cells)
         dtype = np.result_type(np.float32, *{values.dtype for run in arrays for values in run})
-        # NumPy is slow along short rows.
-        matrix = np.empty((sum(lengths), self.cells), dtype, "F" if self.cells < 256 else "C")
+        matrix = empty_matrix(sum(lengths), self.cells, dtype)
         for rows, run in zip(np.split(matrix, np.cumsum(lengths)[:-1]), arrays, strict=True):
             for columns, values in zip(self.columns.values(), run, strict=True):
                 rows[:, columns] = values.reshape(len(rows), -1)
@@ -186,6 +185,11 @@ class Layout:
         """Label a matrix (*dims, cells) that holds all the variables."""
         parts = {name: values[..., columns] for name, columns in self.columns.items()}
         return self.dataset(parts, dims, coords or {})
+
+
+def empty_matrix(rows: int, cells: int, dtype: Any) -> np.ndarray:
+    """Laid out by columns if it is narrow, since NumPy is slow along short rows."""
+    return np.empty((rows, cells), dtype, "F" if cells < 256 else "C")
 
 
 def answering(data: xr.Dataset, name: str) -> list[str]:

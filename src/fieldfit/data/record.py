@@ -1,15 +1,16 @@
 """Runs of outputs and inputs, stacked into matrices with time first."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fieldfit.data.clock import Clock
+from fieldfit.data.clock import BLOCK, Clock
 from fieldfit.data.layout import Layout, answering
+from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
 
 MOST_INPUTS = 100
@@ -22,20 +23,17 @@ class Record:
 
     Attributes
     ----------
-    outputs
-        Shape (rows, cells), a NumPy array or `Chunked`.
-    inputs
-        Shape (rows, inputs).
-    run, tick
-        Shape (rows,): each row's run, and its steps since that run began.
+    outputs, inputs
+        Shapes (rows, cells) and (rows, inputs), each a NumPy array or `Chunked`.
+    times
+        Each row's run, and its steps since that run began.
     clocks
         One for each run, all with the same step.
     """
 
     outputs: Any
-    inputs: np.ndarray
-    run: np.ndarray
-    tick: np.ndarray
+    inputs: Any
+    times: Timeline
     clocks: tuple[Clock, ...]
 
     @classmethod
@@ -57,29 +55,24 @@ class Record:
         else:
             for run in runs:
                 _check_level(run, outputs)
-        clocks, ticks = zip(*(_timed(run, like, run is longest) for run in runs), strict=True)
-        return cls(
-            outputs.matrix(*runs),
-            np.asarray(inputs.matrix(*runs), float),
-            np.repeat(np.arange(len(runs)), [len(part) for part in ticks]),
-            np.concatenate(ticks),
-            clocks,
-        )
+        timed = (_timed(number, run, like, run is longest) for number, run in enumerate(runs))
+        clocks, times = zip(*timed, strict=True)
+        return cls(outputs.matrix(*runs), inputs.matrix(*runs), Timeline.joined(times), clocks)
 
     def __len__(self) -> int:
-        return len(self.tick)
+        return len(self.times)
 
-    def inputs_after(self, run: int, tick: int) -> np.ndarray:
-        """The inputs (steps, inputs) of a run for each step after `tick`; NaN in gaps."""
-        rows = np.flatnonzero((self.run == run) & (self.tick > tick))
-        inputs = np.full((self.tick[rows].max(initial=tick) - tick, self.inputs.shape[1]), np.nan)
-        inputs[self.tick[rows] - tick - 1] = self.inputs[rows]
+    def inputs_after(self, run: int, tick: int, most: int) -> np.ndarray:
+        """The inputs (steps, inputs) of a run for up to `most` steps after `tick`; NaN in gaps."""
+        after = self.rows(slice(*self.times.find(run, tick + 1 + np.array([0, most]))))
+        steps = after.times.tick - tick - 1
+        inputs = np.full((steps.max(initial=-1) + 1, self.inputs.shape[1]), np.nan)
+        inputs[steps] = np.asarray(after.inputs)
         return inputs
 
     def rows(self, rows: slice | np.ndarray) -> "Record":
-        """Some of the rows."""
-        parts = {name: getattr(self, name)[rows] for name in ("outputs", "inputs", "run", "tick")}
-        return replace(self, **parts)
+        """A range of the rows, or rising rows."""
+        return Record(self.outputs[rows], self.inputs[rows], self.times[rows], self.clocks)
 
 
 def layouts(data: xr.Dataset, inputs: Sequence[str]) -> tuple[Layout, Layout]:
@@ -125,13 +118,21 @@ def _check_level(run: xr.Dataset, layout: Layout) -> None:
             )
 
 
-def _timed(run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clock, np.ndarray]:
+def _timed(number: int, run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clock, Timeline]:
     time = run["time"]
+    stamps, clock = time.values, like
+    ticks: Callable[[np.ndarray], np.ndarray] = like.ticks
     if time.attrs.get("implied"):
         # Rows without stamps count steps, which can't say where in the year they lie.
         if like.dated:
             raise DataError("The data have no times, but dates are expected. Add a time axis.")
-        first = time.values[0].item()
-        return replace(like, origin=first * like.size if first else 0), time.values - first
-    clock = like if is_own else Clock.of(time, like)
-    return clock, clock.ticks(time.values)
+        first = stamps[0].item()
+        clock, ticks = replace(like, origin=first * like.size if first else 0), lambda s: s - first
+    elif not is_own:
+        clock = Clock.of(time, like)
+        ticks = clock.ticks
+    # A clock is made only for stamps that rise by whole steps, so the last tells of any gap.
+    if ticks(stamps[-1:])[0] == len(stamps) - 1:
+        return clock, Timeline.unbroken(number, len(stamps))
+    blocks = (stamps[start : start + BLOCK] for start in range(0, len(stamps), BLOCK))
+    return clock, Timeline.joined([Timeline.of(number, ticks(block)) for block in blocks])

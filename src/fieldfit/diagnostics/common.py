@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fieldfit.errors import DataError
+from fieldfit.excerpts import sampled
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.samples import Samples
@@ -19,7 +20,9 @@ FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 
 def samples_of(model: Model, data: Any) -> Samples:
     """The states of `data`, or those that the model kept from its training."""
-    return model.samples if data is None else model.encoding.samples(model.encoding.record(data))
+    if data is None:
+        return model.samples
+    return sampled(model.encoding, model.encoding.record(data)).samples
 
 
 def names_and_scales(model: Model, inputs: bool = False) -> tuple[list[str], Array]:

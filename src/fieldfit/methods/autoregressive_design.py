@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -98,17 +98,7 @@ class Design:
 
     @cached_property
     def _whole(self) -> Moments:
-        rows = self.samples.rows(self.shape.memory)
-        chunks = np.array_split(rows, 1 + len(rows) * len(self.symbols) // _VALUES_AT_ONCE)
-
-        def part(rows: Array) -> Moments:
-            return Moments.of(self.terms, self.vectors(rows), self.samples.states[rows])
-
-        def factorise() -> Array:
-            return np.concatenate([part(rows).root for rows in chunks])
-
-        gram = np.sum([part(rows).gram for rows in chunks], axis=0)
-        return Moments(gram, len(rows), len(self.terms), factorise)
+        return self.samples.moments(partial(_all_moments, self.terms, self.lags), self.shape.memory)
 
     def _moments(self, held_out: int | None) -> Moments:
         """For comparisons: without one block, or with None of all blocks."""
@@ -253,3 +243,20 @@ class Design:
         cycle = harmonic_values(np.arange(_SEASONS) / _SEASONS, 2) @ waves.T
         scale = np.sqrt((1 + cycle).clip(0.1))
         return Noise(covariance * scale[:, :, None] * scale[:, None, :])
+
+
+def _all_moments(terms: Terms, lags: tuple[int, int, int], samples: Samples) -> Moments:
+    """Of every row. Their delays are copies, so only some rows' are held at once."""
+    rows = samples.rows(lags[0])
+    variables = len(map_symbols(samples.size, samples.input_count, *lags))
+    chunks = np.array_split(rows, 1 + len(rows) * variables // _VALUES_AT_ONCE)
+
+    def part(rows: Array) -> Moments:
+        return Moments.of(terms, map_variables(samples, rows, *lags), samples.states[rows])
+
+    def factorise() -> Array:
+        return np.concatenate([part(rows).root for rows in chunks])
+
+    return Moments(
+        np.sum([part(rows).gram for rows in chunks], 0), len(rows), len(terms), factorise
+    )

@@ -7,7 +7,8 @@ import numpy as np
 
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.terms import monomials, term_values
+from fieldfit.numerics.moments import FoldMoments, Moments
+from fieldfit.numerics.terms import Terms, monomials, term_values
 
 _PROBE = 4000
 _FEWEST = 10
@@ -15,39 +16,58 @@ _MOST_PROBED_TERMS = 100
 _STENCIL = np.array([1, -8, 0, 8, -1]) / 12
 
 
-class Tendencies(NamedTuple):
-    """The states' `rates` per step, at `vectors` of [states, inputs], near the samples `rows`."""
+class Differences(NamedTuple):
+    """Differences over `reach` steps, which are forward ones if the record is `rough`."""
 
-    rows: Array
-    vectors: Array
-    rates: Array
+    reach: int
+    rough: bool
 
+    @classmethod
+    def suiting(cls, samples: Samples) -> "Differences":
+        """The most accurate that the record allows.
 
-def finite_differences(samples: Samples, least: int = 1) -> Tendencies:
-    """The most accurate differences that the record allows; there must be `least` of them.
+        Smooth records get fourth-order central differences. Those would hide the damping of a
+        record driven by white noise, which gets forward differences. An input that changes puts a
+        corner into the states at every sample, so records with inputs are differenced between
+        samples, as are those whose stretches are mostly too short for a wider stencil.
+        """
+        rough = is_kicked(samples)
+        broken = 4 * np.count_nonzero(samples.age >= 4) < np.count_nonzero(samples.age)
+        return cls(1 if rough or broken or samples.input_count else 4, rough)
 
-    Smooth records get fourth-order central differences. Those would hide the damping of a record
-    driven by white noise, which gets forward differences. An input that changes puts a corner
-    into the states at every sample, so records with inputs are differenced between samples, as
-    are those whose stretches are mostly too short for a wider stencil.
-    """
-    states, rough = samples.states, is_kicked(samples)
-    broken = 4 * np.count_nonzero(samples.age >= 4) < np.count_nonzero(samples.age)
-    span = 1 if rough or broken or samples.input_count else 4
-    ends = samples.rows(span, least)
+    def rows(self, samples: Samples, least: int = 1) -> Array:
+        """The samples that the tendencies lie at, or after; there must be `least` of them."""
+        return samples.rows(self.reach, least) - (self.reach + 1) // 2
 
-    def back(values: Array, steps: int) -> Array:
-        if len(samples.stretches) == 1:
-            return values[span - steps : len(values) - steps]
-        return values[ends - steps]
+    def tendencies(self, samples: Samples) -> tuple[Array, Array]:
+        """Vectors of [states, inputs], and the states' rates per step at those."""
+        states, reach = samples.states, self.reach
+        ends = None if len(samples.stretches) == 1 else samples.rows(reach)
 
-    if span == 4:
-        rates = np.array([np.correlate(series, _STENCIL) for series in states.T]).T
-        rates = rates if len(samples.stretches) == 1 else rates[ends - 4]
-        return Tendencies(ends - 2, back(states, 2), rates)
-    rates = back(states, 0) - back(states, 1)
-    at = back(states, 1) if rough else back(states, 1) + rates / 2
-    return Tendencies(ends - 1, np.hstack([at, back(samples.inputs, 1)]), rates)
+        def back(values: Array, steps: int) -> Array:
+            return (
+                values[reach - steps : len(values) - steps]
+                if ends is None
+                else values[ends - steps]
+            )
+
+        if reach == 4:
+            rates = np.array([np.correlate(series, _STENCIL) for series in states.T]).T
+            return back(states, 2), rates if ends is None else rates[ends - 4]
+        rates = back(states, 0) - back(states, 1)
+        at = back(states, 1) if self.rough else back(states, 1) + rates / 2
+        return np.hstack([at, back(samples.inputs, 1)]), rates
+
+    def moments(self, terms: Terms, origin: Array, samples: Samples) -> Moments:
+        """Of `terms` about `origin` and of the rates."""
+        vectors, rates = self.tendencies(samples)
+        return Moments.of(terms, vectors - origin if origin.any() else vectors, rates)
+
+    def folds(self, terms: Terms, origin: Array, samples: Samples) -> FoldMoments:
+        """The same, by blocks of time."""
+        block = samples.block[self.rows(samples)]
+        vectors, rates = self.tendencies(samples)
+        return FoldMoments(terms, vectors - origin, rates, block)
 
 
 def is_kicked(samples: Samples) -> bool:

@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from fieldfit.errors import DataError
-from fieldfit.methods.differences import finite_differences, is_kicked
+from fieldfit.methods.differences import Differences, is_kicked
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.interface import check_terms
 from fieldfit.methods.samples import FOLDS, Samples
-from fieldfit.methods.weak_form import bump, sensor_noise, time_scales, weak_moments
+from fieldfit.methods.weak_form import Bumps, bump, sensor_noise, time_scales
 from fieldfit.numerics import energy
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import Noise
@@ -54,7 +55,7 @@ class FlowFits:
     def __init__(self, samples: Samples) -> None:
         self.samples, self.size = samples, samples.size
         self.variables = samples.size + samples.input_count
-        self._moments: dict[tuple[int, str, bool], FoldMoments] = {}
+        self._folds, self._whole = cache(self._fold_moments), cache(self._whole_moments)
 
     def terms(self, degree: int) -> Terms:
         """All terms up to `degree`."""
@@ -64,21 +65,39 @@ class FlowFits:
     def moments(
         self, degree: int, derivative: str, held_out: int | None, centred: bool = True
     ) -> Moments:
-        """Of the terms, about the states' mean or else the user's zero, and of the tendencies."""
-        samples, terms, key = self.samples, self.terms(degree), (degree, derivative, centred)
-        if key not in self._moments:
-            samples.rows(1, least=len(terms) + 1)
-            origin = samples.zero * (not centred)
-            if derivative == "weak":
-                self._moments[key] = weak_moments(samples, terms, origin)
-            else:
-                rows, vectors, rates = finite_differences(samples)
-                parts = vectors - origin, rates, samples.block[rows]
-                self._moments[key] = FoldMoments(terms, *parts)
-        moments = self._moments[key].without(held_out)
+        """Of the terms, about the states' mean or else the user's zero, and of the tendencies.
+
+        They are of all the samples' blocks but one, or with None of the whole record.
+        """
+        if held_out is None and self.samples.cut:
+            return self._whole(degree, derivative, centred)
+        return self._without(held_out, degree, derivative, centred)
+
+    def _without(self, held_out: int | None, *key: Any) -> Moments:
+        moments = self._folds(*key).without(held_out)
         if moments.count < 2:
-            raise DataError(f"Too few samples: {len(samples)} leave none to fit. Give more data.")
+            raise DataError(
+                f"Too few samples: {len(self.samples)} leave none to fit. Give more data."
+            )
         return moments
+
+    def _scheme(self, derivative: str) -> Bumps | Differences:
+        return Bumps.suiting(self.samples) if derivative == "weak" else self._differences
+
+    @cached_property
+    def _differences(self) -> Differences:
+        return Differences.suiting(self.samples)
+
+    def _fold_moments(self, degree: int, derivative: str, centred: bool) -> FoldMoments:
+        samples, terms = self.samples, self.terms(degree)
+        samples.rows(1, least=len(terms) + 1)
+        return self._scheme(derivative).folds(terms, samples.zero * (not centred), samples)
+
+    def _whole_moments(self, degree: int, derivative: str, centred: bool) -> Moments:
+        scheme, origin = self._scheme(derivative), self.samples.zero * (not centred)
+        return self.samples.moments(
+            partial(scheme.moments, self.terms(degree), origin), scheme.reach
+        )
 
     @cached_property
     def scales(self) -> Array:
@@ -122,12 +141,13 @@ class FlowFits:
     def closed_form(self, degree: int, held_out: int | None) -> Flow:
         """Haupt's equations 8 and 9, in one pass over the samples."""
         terms = self.terms(degree)
-        rows, vectors, rates = finite_differences(self.samples, least=len(terms) + 1)
-        if held_out is not None:
-            kept = self.samples.block[rows] != held_out
-            rows, vectors, rates = rows[kept], vectors[kept], rates[kept]
-        tendency = self._expansion(terms, solve(Moments.of(terms, vectors, rates)))
-        return Flow.fitted(tendency, self.samples, rows + 1)
+        rows = self._differences.rows(self.samples, least=len(terms) + 1)
+        if held_out is None:
+            moments = self._whole_moments(degree, "finite-difference", True)
+        else:
+            moments = self.moments(degree, "finite-difference", held_out)
+            rows = rows[self.samples.block[rows] != held_out]
+        return Flow.fitted(self._expansion(terms, solve(moments)), self.samples, rows + 1)
 
     def dense(self, degree: int, moments: Moments, ridge: float, conserve: bool) -> Expansion:
         """Least squares on all terms, with a ridge in the scale of the energy."""
@@ -243,7 +263,7 @@ class FlowFits:
 
     def misfit(self, degree: int, derivative: str, ridge: float) -> float:
         """The mean squared error of held-out tendencies: a hint that costs no run."""
-        whole, errors = self.moments(degree, derivative, None), []
+        whole, errors = self._without(None, degree, derivative, True), []
         for block in range(FOLDS):
             rest = self.moments(degree, derivative, block)
             own = replace(whole, gram=whole.gram - rest.gram)

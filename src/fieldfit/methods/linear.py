@@ -25,7 +25,7 @@ from fieldfit.numerics.ensemble import Noise
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.solve import solve
-from fieldfit.numerics.terms import monomials
+from fieldfit.numerics.terms import Terms, monomials
 
 _LAGS = (1, 2, 3, 4, 6, 9, 12, 18, 24)
 
@@ -123,15 +123,24 @@ class LinearMap(DelayMap):
 
 
 def _lagged_moments(samples: Samples, lag: int, folded: bool) -> Callable[[int | None], Moments]:
-    """Of [1, s[k-lag], u[k-1], ..., u[k-lag]] and s[k]."""
+    """Without each block if they are `folded`, and with None of the whole record."""
     check_terms(samples.size + lag * samples.input_count)
+    whole = functools.cache(lambda: samples.moments(functools.partial(_moments, lag), lag))
+    if not folded:
+        return lambda held_out: whole()
     rows = samples.rows(lag)
+    folds = FoldMoments(*_regression(samples, rows, lag), samples.block[rows])
+    return lambda out: whole() if out is None and samples.cut else folds.without(out)
+
+
+def _moments(lag: int, samples: Samples) -> Moments:
+    return Moments.of(*_regression(samples, samples.rows(lag), lag))
+
+
+def _regression(samples: Samples, rows: Array, lag: int) -> tuple[Terms, Array, Array]:
+    """Of s[k] on [1, s[k-lag], u[k-1], ..., u[k-lag]]."""
     vectors = np.hstack([samples.states[rows - lag], delayed(samples.inputs, rows - 1, lag)])
-    parts = monomials(vectors.shape[1], 1), vectors, samples.states[rows]
-    if folded:
-        return FoldMoments(*parts, samples.block[rows]).without
-    whole = Moments.of(*parts)
-    return lambda held_out: whole
+    return monomials(vectors.shape[1], 1), vectors, samples.states[rows]
 
 
 def _fit(moments: Moments, states: int, size: int, lag: int, constant: bool) -> LinearMap:

@@ -1,14 +1,21 @@
 """The training data as a method sees them: short vectors, a step apart, in blocks of time."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.moments import Moments
 
 FOLDS = 5
+
+MomentsOf = Callable[["Samples"], Moments | None]
+"""Gives the moments of any samples, or None if it can use none. It is sent to a cluster's workers,
+so it should be a module's function or a `partial` of one, and hold no data."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +58,22 @@ class Samples:
     zero: Array
     reduced: bool
     unobserved: Array = field(default_factory=lambda: np.empty((0, 2)))
+
+    # Whether they were cut from a longer record, so that a stretch may begin in mid-run.
+    cut: ClassVar[bool] = False
+
+    @staticmethod
+    def joined(parts: Sequence["Samples"]) -> "Samples":
+        """Samples of one encoding, one after another."""
+        every = {name: np.concatenate([getattr(p, name) for p in parts]) for name in BY_SAMPLE}
+        if unobserved := [part.unobserved for part in parts if part.unobserved.size]:
+            every["unobserved"] = np.concatenate(unobserved)
+        return Samples(**parts[0].fields | every)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The attributes above, by name."""
+        return {each.name: getattr(self, each.name) for each in fields(Samples)}
 
     def __len__(self) -> int:
         return len(self.states)
@@ -106,15 +129,23 @@ class Samples:
             )
         return rows
 
-    def leading(self, size: int) -> "Samples":
+    def moments(self, of: MomentsOf, reach: int) -> Moments:
+        """The moments `of` the whole record, whose rows each look `reach` samples back."""
+        found = of(self)
+        assert found is not None
+        return found
+
+    def leading(self, size: int) -> Self:
         """The same samples with only the first `size` states."""
+        if size == self.size:
+            return self
         zero = np.delete(self.zero, np.s_[size : self.size])
         return replace(self, states=self.states[:, :size], zero=zero)
 
     def last(self, count: int) -> "Samples":
         """A copy of the last `count` samples."""
         tail = {name: getattr(self, name)[-count:].copy() for name in (*BY_SAMPLE, "unobserved")}
-        return replace(self, **tail)
+        return Samples(**self.fields | tail)
 
     def mode_counts(self, modes: int | bool | None, most: int | None = None) -> list[int]:
         """The numbers of states to try for a method's `modes` setting, at most `most`."""
@@ -128,6 +159,33 @@ class Samples:
     def modes_setting(self, size: int) -> int | bool:
         """The `modes` setting that records a model of `size` states."""
         return size if self.reduced else False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Excerpt(Samples):
+    """Stretches of a record that is too long to hold. Candidates are compared on these, and the
+    moments of a final fit come from the `whole`, a `Piece` at a time."""
+
+    whole: Callable[[MomentsOf, int], Moments]
+
+    cut = True
+
+    def moments(self, of: MomentsOf, reach: int) -> Moments:
+        return self.whole(partial(_of_leading, of, self.size), reach)
+
+
+class Piece(Samples):
+    """A short span of such a record, which lies within one block of time."""
+
+    cut = True
+
+    @cached_property
+    def block(self) -> Array:
+        return np.zeros(len(self), np.intp)
+
+
+def _of_leading(of: MomentsOf, size: int, samples: Samples) -> Moments | None:
+    return of(samples.leading(size))
 
 
 BY_SAMPLE = ("states", "inputs", "tick", "run", "phase")

@@ -13,7 +13,7 @@ from fieldfit.methods.interface import check_terms
 from fieldfit.methods.likelihood import ALL_AT_ONCE, MOST_COLUMNS, Estimate, invert
 from fieldfit.methods.samples import FOLDS, Samples
 from fieldfit.methods.stability import check_long_run
-from fieldfit.methods.weak_form import sensor_noise, time_scales, weak_moments
+from fieldfit.methods.weak_form import Bumps, sensor_noise, time_scales
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.moments import Moments
@@ -144,7 +144,7 @@ def _first_terms(samples: Samples, terms: Terms) -> Array:
     """All terms if they are few, and otherwise a generous choice for each equation alone."""
     if samples.size * len(terms) <= ALL_AT_ONCE:
         return np.ones((samples.size, len(terms)), bool)
-    moments = weak_moments(samples, terms, samples.zero).without(None)
+    moments = Bumps.suiting(samples).moments(terms, samples.zero, samples)
     price, most = 0.03 * moments.count + 8, max(1, MOST_COLUMNS // samples.size)
     grams = (moments.take(range(len(terms)), [number]).gram for number in range(samples.size))
     return np.array([select_terms(gram, price, moments.count, most=most) for gram in grams])

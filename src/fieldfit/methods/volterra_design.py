@@ -76,9 +76,10 @@ def series_terms(
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """The samples, and what their inputs are able to show."""
+    """The samples, and what their inputs, or those of the record they lie in, are able to show."""
 
     samples: Samples
+    known_orders: tuple[int, ...] | None = None
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -115,6 +116,8 @@ class Experiment:
     @cached_property
     def orders(self) -> tuple[int, ...]:
         """For each input, the highest power that its levels determine: n levels give n - 1."""
+        if self.known_orders is not None:
+            return self.known_orders
         found = []
         for column in self.samples.inputs.T:
             levels, counts = np.unique(column.round(2), return_counts=True)

@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.methods.interface import check_terms
-from fieldfit.methods.samples import FOLDS
+from fieldfit.methods.samples import FOLDS, Samples
 from fieldfit.methods.volterra_design import Experiment, Structure, series_terms
 from fieldfit.methods.volterra_history import WINDOW, tolerance_of
 from fieldfit.methods.volterra_series import VolterraSeries, inputs_before, series_values
@@ -19,6 +19,7 @@ from fieldfit.numerics.expansion import Expansion
 from fieldfit.numerics.moments import Moments
 from fieldfit.numerics.solve import solve
 from fieldfit.numerics.terms import term_values
+from fieldfit.numerics.threads import unlocked_property
 
 # Transients and offsets keep this share of their amplitude, which pins the constant term.
 _KEPT = 1e-3
@@ -72,6 +73,8 @@ class Regression:
     def _piece(self, number: int) -> _Piece:
         experiment, (bank, sizes, initial, offset) = self.experiment, self.structure
         rows, steps, inputs = experiment.segments[number]
+        if experiment.samples.cut and experiment.samples.tick[rows.start]:
+            initial = "unknown"
         used = np.ones(len(steps), bool) if self.mask is None else self.mask[rows].copy()
         if initial == "unknown":
             past = experiment.before(number, bank.settling(1e-2) + 1)
@@ -95,7 +98,7 @@ class Regression:
         vectors = bank.after(past, inputs).take(at, axis=0)
         return _Piece(rows.start + np.flatnonzero(used), block, vectors, nuisance)
 
-    @cached_property
+    @unlocked_property
     def _parts(self) -> list[dict[int, Moments]]:
         """The moments of each piece in each block, with its nuisance among the targets."""
         found = []
@@ -111,12 +114,16 @@ class Regression:
             )
         return found
 
+    def by_segment(self, held_out: int | None) -> list[Moments]:
+        """The moments of each segment, clear of its transients and offsets."""
+        kept = len(self.terms) + self.experiment.samples.size
+        groups = ([part for b, part in piece.items() if b != held_out] for piece in self._parts)
+        return [_cleared(Moments.merged(group), kept) for group in groups if group]
+
     def moments(self, held_out: int | None) -> Moments:
         """Of all blocks but one, or with None of all."""
         if held_out not in self._sums:
-            kept = len(self.terms) + self.experiment.samples.size
-            groups = ([part for b, part in piece.items() if b != held_out] for piece in self._parts)
-            parts = [_cleared(Moments.merged(group), kept) for group in groups if group]
+            parts = self.by_segment(held_out)
             count = sum(part.count for part in parts)
             if count <= len(self.terms):
                 raise DataError(
@@ -163,6 +170,9 @@ class Regression:
     def fit(self, held_out: int | None, ridge: tuple[float, ...], size: int) -> VolterraSeries:
         """The series for the first `size` states, with a scale-free `ridge` for each order."""
         moments, bank = self.moments(held_out), self.structure.bank
+        if held_out is None and self.experiment.samples.cut:
+            of = partial(_piece_moments, self.structure, self.experiment.orders)
+            moments = self.experiment.samples.moments(of, 0)
         penalty = self._penalty(moments, ridge)
         series = Expansion(
             self.terms, solve(moments, penalty)[:size], np.zeros(len(bank.variables))
@@ -205,6 +215,12 @@ class Regression:
             penalty * moments.count
         )
         return replace(dynamics, tolerance=float(tolerance), information=information)
+
+
+def _piece_moments(structure: Structure, orders: tuple[int, ...], piece: Samples) -> Moments | None:
+    """The filters start afresh in each piece of a long record, as they do in each run."""
+    parts = Regression(Experiment(piece, orders), structure).by_segment(None)
+    return Moments.merged(parts) if parts else None
 
 
 def _red_noise(errors: list[Array]) -> tuple[Noise, Array]:

@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
-from fieldfit.numerics.moments import FoldMoments
+from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.terms import Terms, blocks, term_values
 
 _PROBE = 4000
@@ -60,32 +61,49 @@ def windows(ends: Array, weights: Array, length: int) -> "scipy.sparse.csc_array
     return scipy.sparse.csr_array(parts, shape=(len(ends), length)).tocsc()
 
 
-def weak_moments(samples: Samples, terms: Terms, origin: Array) -> FoldMoments:
-    """The moments of `terms` about `origin` and of the states' rates, both averaged under bumps.
+class Bumps(NamedTuple):
+    """Averages over `width` steps, with the right `half` of a central difference."""
 
-    The bumps are as wide as the noise calls for and the fastest state allows, and none spans a gap.
-    """
-    samples.rows(2, least=3)
-    sensor = sensor_noise(samples)
-    scales = time_scales(samples, sensor)
-    noise = np.sqrt(sensor / samples.states.var(axis=0).clip(1e-300))
-    # The noise of a bump's rate falls as its width to the power 3/2.
-    wanted = min(1.5 * scales.min(), np.max(1000 * noise * scales) ** (2 / 3), _WIDEST)
-    width = int(np.clip(wanted, 1, samples.warmup))
-    half = np.array(_STENCILS[min(samples.warmup, 4) - 1])
-    slopes = np.convolve(bump(width), np.r_[-half[::-1], 0, half])
-    ends = samples.rows(len(slopes) - 1)[:: max(1, width // 6)]
+    width: int
+    half: Array
 
-    rates = windows(ends, slopes, len(samples)) @ samples.states
-    average = windows(ends - len(half), bump(width), len(samples))
-    values = np.zeros((len(ends), len(terms)))
-    # The input jumps at a sample, so the values on either side count half each.
-    sides = [samples.inputs, np.roll(samples.inputs, 1, axis=0)][: 1 + bool(samples.input_count)]
-    for inputs, rows in itertools.product(sides, blocks(len(samples), len(terms) // 16)):
-        vectors = np.hstack([samples.states[rows], inputs[rows]]) - origin
-        values += average[:, rows] @ term_values(terms, vectors) / len(sides)
-    columns = tuple((number,) for number in range(len(terms)))
-    return FoldMoments(columns, values, rates, samples.block[ends - len(slopes) // 2])
+    @classmethod
+    def suiting(cls, samples: Samples) -> "Bumps":
+        """As wide as the noise calls for and the fastest state allows."""
+        samples.rows(2, least=3)
+        sensor = sensor_noise(samples)
+        scales = time_scales(samples, sensor)
+        noise = np.sqrt(sensor / samples.states.var(axis=0).clip(1e-300))
+        # The noise of a bump's rate falls as its width to the power 3/2.
+        wanted = min(1.5 * scales.min(), np.max(1000 * noise * scales) ** (2 / 3), _WIDEST)
+        half = np.array(_STENCILS[min(samples.warmup, 4) - 1])
+        return cls(int(np.clip(wanted, 1, samples.warmup)), half)
+
+    @property
+    def reach(self) -> int:
+        """The steps that a rate spans."""
+        return self.width + 2 * len(self.half) - 1
+
+    def moments(self, terms: Terms, origin: Array, samples: Samples) -> Moments:
+        """Of `terms` about `origin` and of the states' rates, under bumps that span no gap."""
+        return self.folds(terms, origin, samples).without(None)
+
+    def folds(self, terms: Terms, origin: Array, samples: Samples) -> FoldMoments:
+        """The same, by blocks of time."""
+        width, half = self
+        slopes = np.convolve(bump(width), np.r_[-half[::-1], 0, half])
+        ends = samples.rows(self.reach)[:: max(1, width // 6)]
+
+        rates = windows(ends, slopes, len(samples)) @ samples.states
+        average = windows(ends - len(half), bump(width), len(samples))
+        values = np.zeros((len(ends), len(terms)))
+        # The input jumps at a sample, so the values on either side count half each.
+        sides = [samples.inputs, np.roll(samples.inputs, 1, 0)][: 1 + bool(samples.input_count)]
+        for inputs, rows in itertools.product(sides, blocks(len(samples), len(terms) // 16)):
+            vectors = np.hstack([samples.states[rows], inputs[rows]]) - origin
+            values += average[:, rows] @ term_values(terms, vectors) / len(sides)
+        columns = tuple((number,) for number in range(len(terms)))
+        return FoldMoments(columns, values, rates, samples.block[ends - len(slopes) // 2])
 
 
 def _probe(samples: Samples, lag: int) -> Array:

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.gram import complete_gram
 from fieldfit.numerics.terms import Terms, blocks, monomials, term_values
+from fieldfit.numerics.threads import unlocked_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Moments:
             root = np.zeros((0, size))
             length = max(4 * size, 2048)
             for start in range(0, len(vectors), length):
-                root = _triangle([root, matrix(slice(start, start + length))])
+                root = triangle([root, matrix(slice(start, start + length))])
             return root
 
         complete = len(terms) == math.comb(variables + degree, degree)
@@ -62,16 +62,16 @@ class Moments:
     @classmethod
     def from_root(cls, root: Array, count: float, width: int) -> "Moments":
         """The moments of Z, from Z itself or any matrix with the same Gram matrix."""
-        return cls(root.T @ root, count, width, lambda: _triangle([root]))
+        return cls(root.T @ root, count, width, lambda: triangle([root]))
 
     @classmethod
     def merged(cls, parts: Sequence["Moments"]) -> "Moments":
         """The moments of all the parts' rows together."""
         gram = sum((part.gram for part in parts[1:]), parts[0].gram)
         count = sum(part.count for part in parts)
-        return cls(gram, count, parts[0].width, lambda: _triangle([part.root for part in parts]))
+        return cls(gram, count, parts[0].width, lambda: triangle([part.root for part in parts]))
 
-    @cached_property
+    @unlocked_property
     def root(self) -> Array:
         """R with `R.T @ R == gram`, by QR, so with the digits that squaring loses."""
         return self.factorise()
@@ -93,7 +93,8 @@ class Moments:
         return residual @ self.gram @ residual.T / self.count
 
 
-def _triangle(parts: Sequence[Array]) -> Array:
+def triangle(parts: Sequence[Array]) -> Array:
+    """The triangular matrix with the Gram matrix of all the parts' rows."""
     return np.asarray(np.linalg.qr(np.concatenate(parts), mode="r"))
 
 

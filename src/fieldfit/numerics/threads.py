@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -9,6 +10,18 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_thread = threading.local()
+
+
+class unlocked_property(functools.cached_property[Result]):
+    """A `cached_property` without the lock that Python 3.11 shares among all of a class's objects,
+    for a value that threads compute at once."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def thread_count() -> int:
@@ -32,9 +45,18 @@ def serial_blas() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+def alone(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `function` as one of many tasks at once, so that it starts no threads of its own."""
+    _thread.alone = True
+    try:
+        return function(*arguments)
+    finally:
+        _thread.alone = False
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to each item. Callers cut work by size alone, so results never vary."""
-    if len(items) < 2:
+    if len(items) < 2 or getattr(_thread, "alone", False):
         return [function(item) for item in items]
     with serial_blas():
         if thread_count() == 1:

@@ -12,9 +12,10 @@ from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
 from fieldfit.diagnostics.common import history_needed
 from fieldfit.errors import DataError, ExtrapolationWarning
+from fieldfit.excerpts import Census, rows_held, sampled
 from fieldfit.fitting import refit
 from fieldfit.launch import Launch
-from fieldfit.methods.samples import Samples
+from fieldfit.methods.samples import BY_SAMPLE, Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import Decoder, time_coordinate
@@ -41,23 +42,33 @@ class Trial:
     def after(cls, model: Model, data: Any) -> "Trial":
         """The part of `data` that follows the model's training data, with which it must begin."""
         record = model.encoding.record(data)
-        samples, count, own = model.encoding.samples(record), model.training.count, model.samples
+        count, own, most = model.training.count, model.samples, rows_held(model.encoding.width)
+        if len(record) > most:  # Only the part about the end of the training data is read.
+            run = min(int(own.run[-1]), len(record.clocks) - 1)
+            tick = record.clocks[run].ticks(model.encoding.clock.times(own.tick[-1]))
+            end = int(record.times.find(run, tick))
+            record = record.rows(slice(max(0, end - most // 4), end + most // 4))
+            samples = model.encoding.samples(record)
+            count = int(Census.of(samples).times.find(run, tick)) + 1
+        else:
+            samples = model.encoding.samples(record)
         if count >= len(samples) or not np.allclose(
             samples.states[count - 1], own.states[-1], atol=0.1
         ):
             raise DataError(
-                f"The data don't continue the {count:,} samples, up to {model.training.last}, that "
-                "the skill's last model was fitted to. Give the record that was validated."
+                f"The data don't continue the {model.training.count:,} samples, up to "
+                f"{model.training.last}, that the skill's last model was fitted to. "
+                "Give the record that was validated."
             )
         return cls(model, samples, count, record)
 
     @classmethod
     def refitted(cls, model: Model, record: Record | None) -> "Trial":
         """The model's equations, fitted again without the last third of the samples."""
-        samples = model.samples if record is None else model.encoding.samples(record)
+        samples = model.samples if record is None else sampled(model.encoding, record).samples
         unseen = 2 * len(samples) // 3
-        names = ("states", "inputs", "tick", "run", "phase")
-        earlier = replace(samples, **{name: getattr(samples, name)[:unseen] for name in names})
+        first = {name: getattr(samples, name)[:unseen] for name in BY_SAMPLE}
+        earlier = Samples(**samples.fields | first)
         dynamics = refit(model.method, earlier)
         return cls(replace(model, dynamics=dynamics, samples=earlier), samples, unseen, record)
 
@@ -131,8 +142,7 @@ class Forecasts:
         samples, record, encoding = self.trial.samples, self.trial.record, self.trial.model.encoding
         if record is None:
             return self.predicted(samples.states[rows], rows, columns)
-        own = np.flatnonzero(record.run == samples.run[rows[0]])
-        found = own[np.searchsorted(record.tick[own], samples.tick[rows])]
+        found = record.times.find(samples.run[rows], samples.tick[rows])
         values = np.asarray(record.outputs[:, columns][found], float)
         if encoding.season.removed:
             return values - self._shapes(rows) @ encoding.basis.climatology[:, columns]

@@ -10,8 +10,10 @@ from fieldfit.data.layout import Layout
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
 from fieldfit.space.climatology import Anomalies, Climatology
-from fieldfit.space.eofs import find_eofs, sketch_size
+from fieldfit.space.eofs import find_eofs, is_exact, sketch_size
+from fieldfit.space.long_eofs import long_eofs
 from fieldfit.space.scan import Columns, Sums, scan
+from fieldfit.space.season import Shapes
 from fieldfit.space.sketch import Sketch
 
 # A time at which the cells that are seen hold less of the variance than this is a gap.
@@ -45,8 +47,11 @@ class Basis:
     remainder: Array
 
     @classmethod
-    def plain(cls, matrix: Any, shapes: Array, keep_constant: bool = False) -> "Basis":
+    def plain(cls, matrix: Any, shapes: Array | Shapes, keep_constant: bool = False) -> "Basis":
         """Each column that varies is a state, with standard deviation 1."""
+        if not matrix.shape[1]:
+            none = np.zeros(0)
+            return cls(np.zeros((shapes[:1].shape[1], 0)), none, None, none, none)
         found = Climatology.of(matrix, shapes)
         size = np.sqrt(found.variance)
         if keep_constant:
@@ -57,39 +62,53 @@ class Basis:
 
     @classmethod
     def reduced(
-        cls, matrix: Any, shapes: Array, layout: Layout, areas: Array, modes: int
-    ) -> tuple["Basis", Array]:
-        """The leading EOFs, with each variable given the same total variance; and the states."""
+        cls, matrix: Any, shapes: Array | Shapes, layout: Layout, areas: Array, modes: int
+    ) -> tuple["Basis", Array | None]:
+        """The leading EOFs, with each variable given the same total variance; and the states,
+        unless the record is so long that its shapes are made as they are needed."""
         sketch, precision = None, np.dtype(float)
-        if size := sketch_size(matrix.shape, modes):
-            # The sketch only starts the iteration, so the first rows can set the variables' scales.
-            rough = np.ones(layout.cells)
-            if len(layout.variables) > 1:
-                rough = Climatology.of(matrix[:32], shapes[:32, :1]).variance + 1e-60
+        if not is_exact(matrix.shape, isinstance(shapes, Shapes)):
             precision = np.result_type(matrix.dtype, np.float32)
-            sketch = Sketch.of(_alike(layout, areas, rough).astype(precision), size)
+            if not isinstance(shapes, Shapes):
+                # The sketch only starts the iteration, so the first rows can set the scales.
+                rough = np.ones(layout.cells)
+                if len(layout.variables) > 1:
+                    rough = Climatology.of(matrix[:32], shapes[:32, :1]).variance + 1e-60
+                size = sketch_size(matrix.shape, modes)
+                sketch = Sketch.of(_alike(layout, areas, rough).astype(precision), size)
         found = Climatology.of(matrix, shapes, sketch)
         weights = _alike(layout, areas, found.variance) * (found.variance > 0)
         require_variation(weights)
 
         total = len(matrix) * found.variance @ weights**2
         anomalies = Anomalies(shapes, found.coefficients, weights.astype(precision))
-        patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketched, total)
+        coverage = found.coverage[weights > 0]
         # Missing values count as 0 at first, and then as what ever more of the modes make of them.
-        for rank in _FILLING_RANKS if found.coverage[weights > 0].mean() < _COMPLETE else ():
+        ranks = _FILLING_RANKS if coverage.mean() < _COMPLETE else ()
+        if isinstance(shapes, Shapes):
+            patterns, squares = long_eofs(matrix, anomalies, modes, total, ranks)
+            return cls._of_modes(found, weights, patterns, squares / found.rows), None
+        patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketched, total)
+        for rank in ranks:
             anomalies = replace(anomalies, fill=(amplitudes[:, :rank], patterns[:rank]))
             start = None if found.sketched is None else amplitudes
             patterns, amplitudes = find_eofs(matrix, anomalies, modes, start, total)
         filled = amplitudes.any(axis=1)
         variances = np.mean(amplitudes[filled] ** 2, axis=0)
+        basis = cls._of_modes(found, weights, patterns, variances)
+        if filled.all() and (coverage == 1).all():
+            return basis, amplitudes / np.sqrt(variances[0])
+        return basis, basis.encode(matrix, shapes)
+
+    @classmethod
+    def _of_modes(
+        cls, found: Climatology, weights: Array, patterns: Array, variances: Array
+    ) -> "Basis":
+        """Scaled so that the first mode has the variance 1."""
         held = np.einsum("m,mc,mc->c", variances, patterns, patterns)
         held = np.divide(held, weights**2, out=np.zeros_like(held), where=weights > 0)
-        remainder = np.sqrt((found.variance - held).clip(0))
-
-        scale = np.sqrt(variances[0])
-        basis = cls(found.coefficients, weights / scale, patterns, variances / scale**2, remainder)
-        complete = filled.all() and (found.coverage[weights > 0] == 1).all()
-        return basis, amplitudes / scale if complete else basis.encode(matrix, shapes)
+        remainder, scale = np.sqrt((found.variance - held).clip(0)), np.sqrt(variances[0])
+        return cls(found.coefficients, weights / scale, patterns, variances / scale**2, remainder)
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """Each cell's mean, seasonal cycle and variance, from one pass over the record."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,10 +9,13 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
-from fieldfit.space.scan import Columns, Sums, patches, scan
+from fieldfit.space.scan import Columns, Kernel, Sums, patches, scan
+from fieldfit.space.season import Shapes
 from fieldfit.space.sketch import Sketch
+from fieldfit.space.strips import sweep
 
 _PATCHY_AT_ONCE = 2**16
+_TASK = "Mean and season"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,8 @@ class Climatology:
         Shape (cells,), of the anomalies. Exactly 0 for a cell that doesn't vary.
     coverage
         Shape (cells,): the share of the rows with any data in which the cell has a value.
+    rows
+        The number of those rows.
     sketched
         Shape (rows, buckets): the anomalies' sketch, if one was asked for.
     """
@@ -33,35 +39,44 @@ class Climatology:
     coefficients: Array
     variance: Array
     coverage: Array
+    rows: int
     sketched: Array | None
 
     @classmethod
-    def of(cls, matrix: Any, shapes: Array, sketch: Sketch | None = None) -> "Climatology":
+    def of(cls, matrix: Any, shapes: Array | Shapes, sketch: Sketch | None = None) -> "Climatology":
         """Fit `shapes` (rows, shapes) to each cell; in the sketch's precision if there is one."""
-        count, dtype = shapes.shape[1], float if sketch is None else sketch.weights.dtype
+        dtype = float if sketch is None else sketch.weights.dtype
         # Sums are taken about a typical value, or squaring would lose small anomalies' digits.
         first = np.asarray(matrix[:1], dtype)[0]
         known = np.isfinite(first)
         offset = np.where(known, first, first[known].mean() if known.any() else 0).astype(dtype)
-        kernel = partial(_sums, shapes.astype(dtype, copy=False), offset, sketch)
-        by_row, by_column, _ = scan("Mean and season", matrix, kernel)
+        passing: Callable[[str, Any, Kernel], Sums] = scan
+        if isinstance(shapes, Shapes):
+            passing = sweep
+            _, by_column, normal = sweep(_TASK, matrix, partial(_row_sums, shapes, offset))
+        else:
+            kernel = partial(_sums, shapes.astype(dtype, copy=False), offset, sketch)
+            by_row, by_column, _ = scan(_TASK, matrix, kernel)
+            normal = _normal(shapes, by_row)
         sums, (squares, seen) = by_column[:-2], by_column[-2:].astype(float)
         if not np.isfinite(squares).all():
             raise DataError(
                 "The data hold an infinite or absurdly large value. Mark it as missing, with NaN."
             )
-        filled = by_row[:, -1] > 0
-        present = shapes if filled.all() else shapes[filled]
 
         # The tiny ridge gives the plain mean to a part of the cycle that is never seen.
-        ridge = np.diag([0.0] + [1e-10 * len(present)] * (count - 1))
-        fitted = np.linalg.pinv(present.T @ present + ridge, rcond=1e-14) @ sums
-        patchy = np.flatnonzero((seen > 0) & (seen < len(present)))
+        count, present = len(normal), normal[0, 0]
+        ridge = np.diag([0.0] + [1e-10 * present] * (count - 1))
+        fitted = np.linalg.pinv(normal + ridge, rcond=1e-14) @ sums
+        patchy = np.flatnonzero((seen > 0) & (seen < present))
         for start in range(0, patchy.size, _PATCHY_AT_ONCE):
             some = patchy[start : start + _PATCHY_AT_ONCE]
-            pairs = scan("Missing cells", matrix[:, some], partial(_seen_pairs, shapes)).by_column
-            normal = pairs.T.reshape(-1, count, count) + ridge
-            fitted[:, some] = np.linalg.solve(normal, sums[:, some].T[..., None])[..., 0].T
+            pairs = seen[None, some]
+            if count > 1:
+                kernel = partial(_seen_pairs, shapes)
+                pairs = passing("Missing cells", matrix[:, some], kernel).by_column
+            own = pairs.T.reshape(-1, count, count) + ridge
+            fitted[:, some] = np.linalg.solve(own, sums[:, some].T[..., None])[..., 0].T
 
         # What the ridge leaves unexplained is not an anomaly.
         left = squares - np.einsum("sc,sc->c", fitted, sums)
@@ -71,10 +86,10 @@ class Climatology:
         sketched = None
         if sketch is not None:
             usual = sketch.add(fitted, np.zeros((count, sketch.size), dtype))
-            sketched = (by_row[:, :-1] - shapes @ usual) * filled[:, None]
+            sketched = (by_row[:, :-1] - shapes[:] @ usual) * (by_row[:, -1:] > 0)
         fitted[0] += offset
         fitted[:, seen == 0] = np.nan
-        return cls(fitted, variance, seen / max(len(present), 1), sketched)
+        return cls(fitted, variance, seen / max(present, 1), int(present), sketched)
 
 
 def _sums(
@@ -103,8 +118,22 @@ def _sums(
     return Sums(by_row, by_column)
 
 
-def _seen_pairs(shapes: Array, tile: Array, rows: slice, columns: Columns) -> Sums:
-    pairs = (shapes[rows, :, None] * shapes[rows, None, :]).reshape(len(tile), -1)
+def _normal(shapes: Array, by_row: Array) -> Array:
+    """The shapes' Gram matrix over the rows with any data."""
+    filled = by_row[:, -1] > 0
+    present = shapes if filled.all() else shapes[filled]
+    return present.T @ present
+
+
+def _row_sums(shapes: Shapes, offset: Array, tile: Array, rows: slice, columns: Columns) -> Sums:
+    own = shapes[rows]
+    by_row, by_column, _ = _sums(own, offset, None, tile, slice(None), columns)
+    return Sums(None, by_column, _normal(own, by_row))
+
+
+def _seen_pairs(shapes: Array | Shapes, tile: Array, rows: slice, columns: Columns) -> Sums:
+    own = shapes[rows]
+    pairs = (own[:, :, None] * own[:, None, :]).reshape(len(tile), -1)
     return Sums(by_column=pairs.T @ ~np.isnan(tile))
 
 
@@ -122,7 +151,7 @@ class Anomalies:
     `fill`: amplitudes (rows, modes) and patterns (modes, cells) that give them.
     """
 
-    shapes: Array
+    shapes: Array | Shapes
     coefficients: Array
     weights: Array
     fill: tuple[Array, Array] | None = None

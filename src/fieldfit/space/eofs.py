@@ -29,13 +29,25 @@ class Eofs(NamedTuple):
     amplitudes: Array
 
 
-def sketch_size(shape: tuple[int, int], modes: int) -> int:
-    """The buckets of the sketch that starts an iteration, or 0 if an exact route is faster."""
+def is_exact(shape: tuple[int, int], is_long: bool) -> bool:
+    """Whether a route through a whole Gram matrix is faster than iteration."""
     rows, cells = shape
+    if is_long:  # Iteration takes two passes or more.
+        return cells <= 2 * _NARROW
     narrow = _NARROW if rows * cells > _HUGE_VALUES else max(_NARROW, _MOST_EXACT_SIDE // 2)
-    if cells <= narrow or (min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES):
-        return 0
-    return min(cells, max(min(_SKETCH_VALUES // rows, 512), 3 * (modes + _OVERSAMPLING)))
+    return cells <= narrow or (
+        min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES
+    )
+
+
+def sketch_size(shape: tuple[int, int], modes: int) -> int:
+    """The buckets of the sketch that starts an iteration."""
+    return min(shape[1], max(min(_SKETCH_VALUES // shape[0], 512), 3 * (modes + _OVERSAMPLING)))
+
+
+def tolerance(shape: tuple[int, int]) -> float:
+    """The share of all variance that an iteration may have left to gain."""
+    return _SETTLED_IF_HUGE if np.prod(shape) > _HUGE_VALUES else _SETTLED
 
 
 def find_eofs(
@@ -54,16 +66,16 @@ def _exact(matrix: Any, anomalies: Anomalies, modes: int) -> Eofs:
     """From the Gram matrix of the shorter side."""
     if matrix.shape[1] <= len(matrix):
         gram = scan("EOFs", matrix, partial(_covariance, anomalies), "rows").total
-        patterns = _leading_vectors(gram, modes).T
+        patterns = leading_vectors(gram, modes).T
         return _rotated(Eofs(patterns, project(matrix, anomalies, patterns)), modes)
     gram = scan("EOFs", matrix, partial(_snapshots, anomalies), "columns").total
-    return _rotated(_from_series(matrix, anomalies, _leading_vectors(gram, modes))[0], modes)
+    return _rotated(_from_series(matrix, anomalies, leading_vectors(gram, modes))[0], modes)
 
 
 def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, total: float) -> Eofs:
-    huge = np.prod(matrix.shape) > _HUGE_VALUES
-    settled, width = (_SETTLED_IF_HUGE, modes) if huge else (_SETTLED, modes + _OVERSAMPLING)
-    series = sketched @ _leading_vectors(sketched.T @ sketched, width)
+    settled = tolerance(matrix.shape)
+    width = modes + _OVERSAMPLING * (settled == _SETTLED)
+    series = sketched @ leading_vectors(sketched.T @ sketched, width)
     for _ in range(_MOST_ITERATIONS):
         eofs = None  # a wide field's patterns are too large to hold twice
         eofs, before = _from_series(matrix, anomalies, np.linalg.qr(series)[0])
@@ -106,15 +118,16 @@ def _regress(
     return Sums((values @ patterns.T).astype(float) if back else None, patterns)
 
 
-def _resolved(variances: Array, dtype: Any) -> Array:
+def resolved(variances: Array, dtype: Any) -> Array:
     """Which variances stand above rounding error."""
     return variances > max(1e-14, 100 * np.finfo(dtype).eps ** 2) * variances.max()
 
 
-def _leading_vectors(gram: Array, count: int) -> Array:
+def leading_vectors(gram: Array, count: int) -> Array:
+    """The first `count` eigenvectors as columns, less those that are rounding error."""
     wanted = (max(0, len(gram) - count), len(gram) - 1)
     values, vectors = scipy.linalg.eigh(gram, subset_by_index=wanted, check_finite=False)
-    return vectors[:, _resolved(values, gram.dtype)][:, ::-1]
+    return vectors[:, resolved(values, gram.dtype)][:, ::-1]
 
 
 def _from_series(matrix: Any, anomalies: Anomalies, series: Array) -> tuple[Eofs, Array]:
@@ -128,14 +141,18 @@ def _from_series(matrix: Any, anomalies: Anomalies, series: Array) -> tuple[Eofs
     amplitudes, patterns, _ = scan("EOFs", matrix, kernel, "columns" if at_once else None)
 
     gram = scan("EOFs", patterns, _own_products, "columns").total
-    held, size = np.linalg.eigvalsh(gram)[::-1], np.sqrt(np.diag(gram)).clip(1e-150)
-    # The patterns are nearly orthogonal already, so whitening is as accurate as QR.
-    values, vectors = np.linalg.eigh(gram / np.outer(size, size))
-    kept = values > np.sqrt(np.finfo(patterns.dtype).eps)
-    mixing = (vectors[:, kept] / np.sqrt(values[kept])).T / size
+    held, mixing = np.linalg.eigvalsh(gram)[::-1], whitening(gram, patterns.dtype)
     patterns = mixing.astype(patterns.dtype) @ patterns
     amplitudes = amplitudes @ mixing.T if at_once else project(matrix, anomalies, patterns)
     return Eofs(patterns, amplitudes), held
+
+
+def whitening(gram: Array, dtype: Any) -> Array:
+    """What makes vectors orthonormal; as accurate as QR if they are nearly orthogonal already."""
+    size = np.sqrt(np.diag(gram)).clip(1e-150)
+    values, vectors = np.linalg.eigh(gram / np.outer(size, size))
+    kept = values > np.sqrt(np.finfo(dtype).eps)
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / size
 
 
 def _own_products(tile: Array, rows: slice, columns: Columns) -> Sums:
@@ -147,9 +164,13 @@ def _rotated(eofs: Eofs, modes: int) -> Eofs:
     """The strongest uncorrelated modes within the patterns' span."""
     triangle = np.linalg.qr(eofs.amplitudes, mode="r")
     _, sizes, rotation = np.linalg.svd(triangle, full_matrices=False)
-    rotation = rotation[: min(modes, np.count_nonzero(_resolved(sizes**2, eofs.patterns.dtype)))]
+    rotation = rotation[: min(modes, np.count_nonzero(resolved(sizes**2, eofs.patterns.dtype)))]
     patterns = rotation.astype(eofs.patterns.dtype) @ eofs.patterns
-    # A sign that depends on neither the route nor the order of the cells.
-    sign = np.where(np.einsum("mc,mc,mc->m", patterns, patterns, patterns) < 0, -1, 1)
+    sign = signs(patterns)
     patterns *= sign[:, None]
     return Eofs(patterns, eofs.amplitudes @ (rotation.T * sign))
+
+
+def signs(patterns: Array) -> Array:
+    """A sign for each pattern that depends on neither the route nor the order of the cells."""
+    return np.where(np.einsum("mc,mc,mc->m", patterns, patterns, patterns) < 0, -1, 1)

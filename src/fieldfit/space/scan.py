@@ -9,7 +9,7 @@ import numpy as np
 
 from fieldfit import progress
 from fieldfit.data.chunked import Chunked
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, cuts
 from fieldfit.numerics.threads import parallel_map, serial_blas, thread_count
 
 _TILE_VALUES, _LAZY_TILE_VALUES = 2**20, 2**22
@@ -61,20 +61,14 @@ def patches(tile: Array) -> Iterator[tuple[slice, slice]]:
     """Parts of a tile that are small enough to be worked on in cache."""
     rows, columns = tile.shape
     width = min(columns, max(1024, _CACHED_VALUES // max(rows, 1)))
-    return itertools.product(_cuts(rows, _CACHED_VALUES // max(width, 1)), _cuts(columns, width))
-
-
-def _cuts(length: int, size: int) -> list[slice]:
-    """Nearly equal slices of at most `size`."""
-    count = max(1, -(-length // max(size, 1)))
-    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+    return itertools.product(cuts(rows, _CACHED_VALUES // max(width, 1)), cuts(columns, width))
 
 
 def _tiles(rows: int, columns: int, whole: Whole) -> list[tuple[slice, slice]]:
     height = {"rows": 1, "columns": rows, None: 2048}[whole]
     height = max(height, _TILE_VALUES // max(columns, 1))
     width = columns if whole == "rows" else _TILE_VALUES // max(min(rows, height), 1)
-    return list(itertools.product(_cuts(rows, height), _cuts(columns, width)))
+    return list(itertools.product(cuts(rows, height), cuts(columns, width)))
 
 
 def _added(shape: tuple[int, ...], shares: Iterator[_Share]) -> Sums:
@@ -91,7 +85,7 @@ def _added(shape: tuple[int, ...], shares: Iterator[_Share]) -> Sums:
 
 def _shares(task: str, matrix: Array, kernel: Kernel, whole: Whole) -> Iterator[_Share]:
     tiles = _tiles(len(matrix), matrix.shape[1], whole)
-    for some in _cuts(len(tiles), 8 * thread_count()):
+    for some in cuts(len(tiles), 8 * thread_count()):
         progress.advance(task, some.start, len(tiles))
         results = parallel_map(lambda tile: kernel(matrix[tile], *tile), tiles[some])
         yield from ((*tile, sums) for tile, sums in zip(tiles[some], results, strict=True))
@@ -104,7 +98,7 @@ def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> It
         matrix = matrix.rechunked(max(1, _LAZY_TILE_VALUES // matrix.shape[1]), None)
     elif whole == "columns":
         matrix = matrix.rechunked(None, max(1, _LAZY_TILE_VALUES // len(matrix)))
-    shared, workers = dask.delayed(kernel, traverse=False), _workers()
+    shared, workers = dask.delayed(kernel, traverse=False), worker_count()
     tasks = []
     for chunks, edges, cells, columns in matrix.columns():
         # A task takes several short chunks, so that its sums by column are small beside its data.
@@ -113,10 +107,10 @@ def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> It
         # Where that can't be, two tasks share the chunks, and the sums are held only once.
         halves = 2 if fitting * height < 64 and not whole else 1
         group = min(halves * fitting, -(-256 // height), len(chunks) // workers)
-        for some in _cuts(len(chunks), group):
+        for some in cuts(len(chunks), group):
             rows = slice(edges[some.start], edges[some.stop])
-            for half in _cuts(len(cells), -(-len(cells) // halves)):
-                place = rows, _as_slice(cells[half]), _as_slice(columns[half])
+            for half in cuts(len(cells), -(-len(cells) // halves)):
+                place = rows, as_slice(cells[half]), as_slice(columns[half])
                 tasks.append(dask.delayed(_apply)(shared, chunks[some], *place, whole))
 
     # Batches bound the memory that finished sums take; the first shows how large they are.
@@ -134,7 +128,8 @@ def _lazy_shares(task: str, matrix: Chunked, kernel: Kernel, whole: Whole) -> It
             yield shares.pop(0)
 
 
-def _as_slice(positions: Array) -> Columns:
+def as_slice(positions: Array) -> Columns:
+    """Rising positions as a slice if they can be one, which takes them without a copy."""
     first, last = int(positions[0]), int(positions[-1])
     return slice(first, last + 1) if last - first + 1 == len(positions) else positions
 
@@ -156,7 +151,7 @@ def _apply(
     """The sums of chunks that follow one another in time, a tile at a time."""
     flat = [chunk.reshape(len(chunk), -1) for chunk in chunks]
     width, shares = flat[0][:0, cells].shape[1], []
-    for some in _cuts(
+    for some in cuts(
         width, width if whole else _LAZY_TILE_VALUES // max(rows.stop - rows.start, 1)
     ):
         parts = [chunk[:, _within(cells, some)] for chunk in flat]
@@ -165,7 +160,7 @@ def _apply(
     return shares
 
 
-def _workers() -> int:
+def worker_count() -> int:
     """The threads of the open cluster, or else this machine's."""
     if "distributed" in sys.modules:
         try:

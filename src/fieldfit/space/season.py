@@ -1,5 +1,6 @@
 """The seasonal cycle: where each sample lies in it, and the shapes that describe it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
+from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.ensemble import season_of
@@ -51,8 +53,8 @@ class Season:
             return cls()
         if season is None:
             # Each run counts on its own: many short runs in one month show no cycle.
-            ends = np.flatnonzero(np.diff(record.run, append=-1))
-            spans = record.tick[ends] + 1
+            times = record.times
+            spans = (times.ticks + times.lengths)[np.diff(times.runs, append=-1) != 0]
             years = spans[spans >= 0.99 * period].sum() / period
             season = years >= 0.99 * _LEAST_YEARS
         return cls(period, annual=True, removed=bool(season))
@@ -83,12 +85,13 @@ class Season:
             return clock.year_phase(ticks)
         return (np.rint(clock.origin / clock.size) + ticks) % self.period / self.period
 
-    def phases(self, record: Record) -> Array:
+    def phases(self, times: Timeline, clocks: Sequence[Clock]) -> Array:
         """The phase of each row of a record."""
-        if self.period is None:
-            return np.zeros(len(record))
-        ticks = np.split(record.tick, np.searchsorted(record.run, range(1, len(record.clocks))))
-        return np.concatenate(list(map(self.phase, record.clocks, ticks)))
+        if self.period is None or not len(times):
+            return np.zeros(len(times))
+        runs, first = np.unique(times.runs, return_index=True)
+        ticks = np.split(times.tick, times.edges[first[1:]])
+        return np.concatenate(list(map(self.phase, (clocks[run] for run in runs), ticks)))
 
     @property
     def _means(self) -> int:
@@ -124,3 +127,15 @@ class Season:
         cycle = "the seasonal cycle" if self.annual else f"a cycle of {self.period:g} steps"
         how = f"{self._means} means" if self._means else f"{_HARMONICS} harmonics"
         return f"the mean and {cycle} ({how})"
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """A season's shapes (rows, shapes) along a long record, made for each range of rows in turn."""
+
+    season: Season
+    times: Timeline
+    clocks: tuple[Clock, ...]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.season.shapes(self.season.phases(self.times[rows], self.clocks))

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from fieldfit import progress
 from fieldfit.data.record import Record
 from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning
+from fieldfit.excerpts import rows_held, sampled
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_series import VolterraSeries
@@ -69,14 +70,18 @@ class Hindcast:
     ) -> None:
         """`record` holds all the data, and `test` the rows to forecast."""
         self._encoding, self._leads, self._members = model.encoding, leads, members
-        self._record = record = record.rows(slice(test.stop))
-        self._samples = samples = model.encoding.samples(record)
+        steps, self._record = int(leads[-1]), record
+        # Of a long record, only an excerpt of the test and what just precedes it is read.
+        most = rows_held(model.encoding.width)
+        first = 0 if test.stop <= most else max(0, test.start - most // 8)
+        record = record.rows(slice(first, test.stop))
+        rows, self._samples, _ = sampled(model.encoding, record)
+        samples, record = self._samples, record.rows(rows)
+        self._row = self._record.times.find(samples.run, samples.tick)
+        self._driving = record.times, np.asarray(record.inputs, float)
         # Times on one axis, on which no forecast reaches from a run into the next.
-        steps = int(leads[-1])
-        span = record.tick.max() + steps + 1
-        rows = record.run * span + record.tick
+        span = record.times.tick.max() + steps + 1
         self._times = times = samples.run * span + samples.tick
-        self._row = np.searchsorted(rows, times)
 
         def ahead(known: Array) -> Array:
             return np.diff(np.searchsorted(known, [times, times + steps], "right"), axis=0)[0]
@@ -87,7 +92,8 @@ class Hindcast:
         # A forecast may cross a gap in the outputs, but it needs all its inputs.
         usable &= (times + steps <= last) & (ahead(times) > 0)
         if samples.input_count:
-            usable &= ahead(rows[np.isfinite(record.inputs).all(axis=1)]) == steps
+            driven = np.isfinite(self._driving[1]).all(axis=1)
+            usable &= ahead((record.times.run * span + record.times.tick)[driven]) == steps
         at = np.flatnonzero(usable)
         if not at.size:
             raise DataError(
@@ -166,10 +172,10 @@ class Hindcast:
 
     def _forecast(self, model: Model, at: Array, rng: Generator) -> Forecast:
         samples: Samples = self._samples
-        own = self._record.run == samples.run[at[0]]
-        clock = self._record.clocks[samples.run[at[0]]]
-        ticks = self._record.tick[own]
-        launch = Launch(clock, samples, at, ticks, self._record.inputs[own], ticks[-1])
+        (times, inputs), run = self._driving, samples.run[at[0]]
+        own = slice(*times.find(run + np.arange(2), 0))
+        ticks = times.tick[own]
+        launch = Launch(self._record.clocks[run], samples, at, ticks, inputs[own], ticks[-1])
 
         def states(members: int) -> Array:
             with warnings.catch_warnings():
