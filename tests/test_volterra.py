@@ -114,6 +114,20 @@ def test_a_resonance_behind_a_delay(basis):
     assert rms(errors(model, data, 1000)) < 1e-3 * y.std()
 
 
+@pytest.mark.parametrize(
+    ("samples", "angles"), [(20_000, [0.7]), (2000, [0.25, 1.3]), (8000, [0.05, 2.4])]
+)
+def test_narrow_resonances_are_found_in_a_record_of_any_length(samples, angles):
+    poles = np.exp(np.multiply(angles, 1j - 0.02))
+    u, noise = np.random.default_rng(0).standard_normal((2, samples))
+    parts = [lfilter([0, 1], np.poly([p, p.conjugate()]).real, u) for p in poles]
+    y = sum(part / part.std() for part in parts)
+    model = ff.fit(table(u=u, y=y + 0.01 * noise), ff.Volterra(1), inputs="u")
+    for pole in poles:
+        assert np.abs(np.atleast_1d(model.method.poles) - pole).min() < 2e-3
+    assert rms(errors(model, table(u=u, y=y), 1000)) < 0.005
+
+
 @pytest.mark.parametrize("samples", [1000, 21_000])
 def test_dead_time_is_found_for_given_filters(samples):
     data = wiener(samples + 20, noise=0.02)

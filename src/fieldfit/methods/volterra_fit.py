@@ -133,6 +133,11 @@ class Regression:
             self._sums[held_out] = Moments.merged(parts)
         return self._sums[held_out]
 
+    @property
+    def rows(self) -> Array:
+        """The samples that are fitted."""
+        return np.concatenate([piece.rows for piece in self._pieces])
+
     def residuals(self, ridge: float) -> Array:
         """Shape (rows, states): what a fit leaves. Quicker than `fit` for few rows and terms."""
         states = self.experiment.samples.states

@@ -23,6 +23,7 @@ _SHORTEST = 0.15
 _RIDGE = 1e-9
 # The multiplications that one refinement may spend.
 _EFFORT = 1.5e10
+_DAMPINGS = np.array([0.6, 0.3, 0.1, 0.03, 0.01])
 _DELAYS = (0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85)
 
 
@@ -43,11 +44,43 @@ class PoleSearch:
         mask = self._experiment.thinned(count)
         return np.ones(len(self._experiment.samples), bool) if mask is None else mask
 
-    def _residuals(self, structure: Structure, poles: Poles) -> Array:
+    def _regression(self, structure: Structure, poles: Poles) -> Regression:
         bank = replace(structure.bank, poles=repeated(poles, max(structure.sizes)))
         mask = self._mask(max(_ROWS, 8 * structure.term_count))
-        regression = Regression(self._experiment, structure._replace(bank=bank), mask)
-        return regression.residuals(_RIDGE).ravel()
+        return Regression(self._experiment, structure._replace(bank=bank), mask)
+
+    def _residuals(self, structure: Structure, poles: Poles) -> Array:
+        return self._regression(structure, poles).residuals(_RIDGE).ravel()
+
+    def _resonances(self, structure: Structure, poles: Poles) -> Array:
+        """For each damping, the pole in whose band the inputs explain most of what `poles` leave.
+
+        Fits on a grid of poles would miss a resonance that is narrower than the grid's spacing.
+        """
+        samples, segments = self._experiment.samples, self._experiment.segments
+        left = samples.states.copy()
+        if poles:
+            fitted = self._regression(structure._replace(sizes=(state_count(poles),)), poles)
+            left[:], left[fitted.rows] = 0.0, fitted.residuals(_RIDGE)
+        # The segments are laid end to end, and steps without a residual count as zero.
+        firsts = np.cumsum([0, *(len(segment.inputs) for segment in segments)])
+        steps = np.concatenate([s.steps + k for s, k in zip(segments, firsts, strict=False)])
+        length = scipy.fft.next_fast_len(int(firsts[-1]), real=True)
+        signals = np.zeros((samples.size + samples.input_count, length))
+        signals[: samples.size, steps] = left.T
+        for row, delay in enumerate(structure.bank.delays):
+            inputs = np.concatenate([segment.inputs[:, row] for segment in segments])
+            signals[samples.size + row] = np.roll(np.pad(inputs, (0, length - len(inputs))), delay)
+        errors, drives = np.split(scipy.fft.rfft(signals), [samples.size])
+        angles = 3 / np.exp(np.arange(0, np.log(max(self._longest, 10)), _DAMPINGS.min() / 2))
+        edges = np.exp(np.multiply.outer([-1, 1], _DAMPINGS))[..., None] * angles / (2 * np.pi)
+        low, high = (edges * length).astype(int).clip(max=length // 2)
+        explained = np.zeros(low.shape)
+        for drive in drives:
+            sums = np.cumsum(np.vstack([drive, errors]) * drive.conj(), axis=1)
+            bands = np.abs(sums[:, high] - sums[:, low])
+            explained += np.sum(bands[1:] ** 2, axis=0) / (bands[0] + 1e-9 * length**2)
+        return np.exp(angles[explained.argmax(axis=1)] * (1j - _DAMPINGS))
 
     def cost(self, structure: Structure, poles: Poles) -> float:
         """The mean square that a fit with `poles` leaves."""
@@ -59,8 +92,7 @@ class PoleSearch:
         if False in kinds:
             trials += np.exp(-1 / self._times).tolist()
         if True in kinds:
-            angles = np.geomspace(min(3 / self._longest, 0.3), 2.5, 10)
-            trials += np.exp(angles * (1j - 0.3)).tolist()
+            trials += self._resonances(structure, poles).tolist()
 
         def cost(pole: complex) -> float:
             # A real pole is tried twice over, so that it has as many filters as a complex one.
