@@ -209,8 +209,8 @@ def test_forecasts_validation_and_reports_take_a_long_record(tmp_path):
         lazy = data.chunk(time=700)
         found = model.forecast(lazy, 400, starts=starts)
         skill = ff.validate(lazy, method, inputs="u", horizon=3)
-        for given in (None, skill):
-            ff.report(model, tmp_path / "page.html", data=lazy, skill=given)
+        for known in (None, skill):
+            ff.report(model, tmp_path / "page.html", data=lazy, skill=known)
             assert "No trial" not in (tmp_path / "page.html").read_text()
     xr.testing.assert_allclose(found, model.forecast(data, 400, starts=starts))
     xr.testing.assert_allclose(skill.scores["rmse"], expected.scores["rmse"], rtol=0.2)

@@ -373,7 +373,7 @@ def test_written_csv_keeps_every_digit_and_label(tmp_path, label):
     time = pd.date_range("2000", periods=3, freq="500ms")
     data = xr.Dataset({"v": (("time", "site"), values)}, {"time": time, "site": [label, "z"]})
     write(data, tmp_path / "out.csv")
-    table = pd.read_csv(tmp_path / "out.csv", parse_dates=["time"], float_precision="round_trip")
-    np.testing.assert_array_equal(table["v"], values.ravel())
+    table = pd.read_csv(tmp_path / "out.csv", parse_dates=["time"], dtype={"v": str})
+    np.testing.assert_array_equal([float(text) for text in table["v"]], values.ravel())
     np.testing.assert_array_equal(table["time"], time.repeat(2))
     assert list(table["site"]) == [label.replace("=", "'="), "z"] * 3

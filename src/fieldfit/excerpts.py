@@ -19,10 +19,9 @@ from fieldfit.errors import DataError
 from fieldfit.methods.samples import Excerpt, MomentsOf, Piece, Samples
 from fieldfit.numerics.arrays import Array, cuts, evenly
 from fieldfit.numerics.moments import Moments, triangle
-from fieldfit.numerics.threads import alone
 from fieldfit.space.basis import Basis
 from fieldfit.space.season import Shapes
-from fieldfit.space.strips import Strips
+from fieldfit.space.strips import Strips, as_task
 
 _PIECE_VALUES, _SHORTEST_PIECE = 2**19, 2048
 _KEPT_PIECES = 16
@@ -59,10 +58,13 @@ class Sampled(NamedTuple):
     census: Census
 
 
-def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> Sampled:
+def sampled(
+    encoding: Encoding, record: Record, states: Array | None = None, complete: bool = False
+) -> Sampled:
     """A record's samples, or an `Excerpt` of them: stretches spread from its beginning to its end.
 
-    `states` spares a projection that was already made.
+    `states` spares a projection that was already made. If the outputs are known to be `complete`,
+    only those of the excerpt are read.
     """
     if len(record) <= rows_held(encoding.width):
         samples = encoding.samples(record, states)
@@ -70,7 +72,8 @@ def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> 
     pieces = _Pieces.of(encoding, record)
     every = np.arange(len(pieces.rows))
     likely = _spread(every)
-    found = pieces.total("Survey", [partial(_survey, k in likely) for k in every])
+    read = np.isin(every, likely) | (not complete)
+    found = pieces.total("Survey", [partial(_survey, k in likely) for k in every], read=read)
     filled = every[[census is not None for census, _ in found]]
     require_samples(filled.size, len(record))
     chosen = _spread(filled)
@@ -126,23 +129,24 @@ class _Pieces:
         functions: Sequence[Callable[[Piece], Any]],
         add: Callable[[Any, Any], Any] = operator.add,
         reach: int = 0,
+        read: Array | None = None,
     ) -> Any:
-        """The sum of what a function makes of each piece, begun `reach` rows early."""
+        """The sum of what a function makes of each piece, begun `reach` rows early.
+
+        Pieces that aren't to be `read` have no states.
+        """
         import dask
 
         encoding, tasks = dask.delayed(self.encoding, traverse=False), []
-        for own, function in zip(self.rows, functions, strict=True):
+        for number, (own, function) in enumerate(zip(self.rows, functions, strict=True)):
             rows = slice(max(own.start - reach, 0), own.stop)
-            given = partial(_on_piece, function, self.times[rows])
-            lazy = [part.rows(rows) for part in (self.states, self.inputs)[: 1 + self._driven]]
-            tasks.append(dask.delayed(partial(alone, given))(encoding, *lazy))
+            states = self.states.rows(rows) if read is None or read[number] else None
+            inputs = self.inputs.rows(rows) if self.encoding.input_basis.size else None
+            given = partial(as_task, _on_piece, function, self.times[rows])
+            tasks.append(dask.delayed(given)(encoding, states, inputs))
         edges = np.cumsum([0, *(own.stop - own.start for own in self.rows)]).tolist()
         span = min(self.states.graph_rows, self.inputs.graph_rows)
         return Strips(edges, tasks, span, self.states.local).total(task, add)
-
-    @property
-    def _driven(self) -> bool:
-        return self.encoding.input_basis.size > 0
 
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         """The sum of the moments `of` each piece, whose rows look `reach` samples back."""
@@ -166,11 +170,10 @@ def _on_piece(
     function: Callable[[Piece], Any],
     times: Timeline,
     encoding: Encoding,
-    states: Array,
-    inputs: Array | None = None,
+    *lazy: Array | None,
 ) -> Any:
     phase = encoding.season.phases(times, encoding.clocks)
-    inputs = states[:, :0] if inputs is None else inputs
+    states, inputs = (np.empty((len(times), 0)) if part is None else part for part in lazy)
     return function(Piece(**encoding.complete(times, phase, states, inputs).fields))
 
 

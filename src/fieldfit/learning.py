@@ -45,20 +45,19 @@ def learn_encoding(
     along = Shapes(cycle, record.times, record.clocks)
     is_long = len(record) > rows_held(min(count, layout.cells) + input_layout.cells)
     shapes: Array | Shapes = along if is_long else along[:]
-    states = None
     if reduced:
         areas = cell_areas(runs[0], layout, weights)
-        basis, states = Basis.reduced(record.outputs, shapes, layout, areas, count)
+        basis, complete, states = Basis.reduced(record.outputs, shapes, layout, areas, count)
         if basis.size < (modes or 0):
             raise DataError(
                 f"modes={modes}, but these {len(record)} samples of {len(basis.active)} varying "
                 f"cells hold only {basis.size} modes. Ask for that many or fewer."
             )
     else:
-        basis = Basis.plain(record.outputs, shapes)
+        basis, complete, states = Basis.plain(record.outputs, shapes)
         require_variation(basis.weights)
-    input_basis = Basis.plain(record.inputs, shapes, keep_constant=True)
+    input_basis = Basis.plain(record.inputs, shapes, keep_constant=True).basis
     encoding = Encoding(layout, input_layout, basis, input_basis, cycle, record.clocks)
-    found = sampled(encoding, record, states)
+    found = sampled(encoding, record, states, complete)
     # Only now is it known which rows hold values, and so which seasons were seen.
     return replace(encoding, season=cycle.seen_at(found.census.phases)), record, found

@@ -2,16 +2,17 @@
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_thread = threading.local()
+# Set within one of many tasks, which should start no threads of its own.
+in_task: ContextVar[bool] = ContextVar("in_task", default=False)
 
 
 class unlocked_property(functools.cached_property[Result]):
@@ -45,18 +46,9 @@ def serial_blas() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def alone(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call `function` as one of many tasks at once, so that it starts no threads of its own."""
-    _thread.alone = True
-    try:
-        return function(*arguments)
-    finally:
-        _thread.alone = False
-
-
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to each item. Callers cut work by size alone, so results never vary."""
-    if len(items) < 2 or getattr(_thread, "alone", False):
+    if len(items) < 2 or in_task.get():
         return [function(item) for item in items]
     with serial_blas():
         if thread_count() == 1:

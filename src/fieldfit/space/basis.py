@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,25 +47,25 @@ class Basis:
     remainder: Array
 
     @classmethod
-    def plain(cls, matrix: Any, shapes: Array | Shapes, keep_constant: bool = False) -> "Basis":
+    def plain(cls, matrix: Any, shapes: Array | Shapes, keep_constant: bool = False) -> "Learnt":
         """Each column that varies is a state, with standard deviation 1."""
         if not matrix.shape[1]:
             none = np.zeros(0)
-            return cls(np.zeros((shapes[:1].shape[1], 0)), none, None, none, none)
+            return Learnt(cls(np.zeros((shapes[:1].shape[1], 0)), none, None, none, none), True)
         found = Climatology.of(matrix, shapes)
         size = np.sqrt(found.variance)
         if keep_constant:
             level = np.abs(np.nan_to_num(found.coefficients[0]))
             size = np.where(size > 0, size, np.where(level > 0, level, 1.0))
         weights = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
-        return cls(found.coefficients, weights, None, np.ones((size > 0).sum()), 0 * size)
+        basis = cls(found.coefficients, weights, None, np.ones((size > 0).sum()), 0 * size)
+        return Learnt(basis, found.rows == len(matrix) and (found.coverage[size > 0] == 1).all())
 
     @classmethod
     def reduced(
         cls, matrix: Any, shapes: Array | Shapes, layout: Layout, areas: Array, modes: int
-    ) -> tuple["Basis", Array | None]:
-        """The leading EOFs, with each variable given the same total variance; and the states,
-        unless the record is so long that its shapes are made as they are needed."""
+    ) -> "Learnt":
+        """The leading EOFs, with each variable given the same total variance."""
         sketch, precision = None, np.dtype(float)
         if not is_exact(matrix.shape, isinstance(shapes, Shapes)):
             precision = np.result_type(matrix.dtype, np.float32)
@@ -81,13 +81,14 @@ class Basis:
         require_variation(weights)
 
         total = len(matrix) * found.variance @ weights**2
-        anomalies = Anomalies(shapes, found.coefficients, weights.astype(precision))
+        anomalies = Anomalies(shapes, found.coefficients, weights, precision)
         coverage = found.coverage[weights > 0]
+        complete = found.rows == len(matrix) and (coverage == 1).all()
         # Missing values count as 0 at first, and then as what ever more of the modes make of them.
         ranks = _FILLING_RANKS if coverage.mean() < _COMPLETE else ()
         if isinstance(shapes, Shapes):
             patterns, squares = long_eofs(matrix, anomalies, modes, total, ranks)
-            return cls._of_modes(found, weights, patterns, squares / found.rows), None
+            return Learnt(cls._of_modes(found, weights, patterns, squares / found.rows), complete)
         patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketched, total)
         for rank in ranks:
             anomalies = replace(anomalies, fill=(amplitudes[:, :rank], patterns[:rank]))
@@ -96,9 +97,7 @@ class Basis:
         filled = amplitudes.any(axis=1)
         variances = np.mean(amplitudes[filled] ** 2, axis=0)
         basis = cls._of_modes(found, weights, patterns, variances)
-        if filled.all() and (coverage == 1).all():
-            return basis, amplitudes / np.sqrt(variances[0])
-        return basis, basis.encode(matrix, shapes)
+        return Learnt(basis, complete, amplitudes / np.sqrt(variances[0]) if complete else None)
 
     @classmethod
     def _of_modes(
@@ -142,6 +141,7 @@ class Basis:
         if self.patterns is None:
             values = anomalies(np.asarray(matrix), slice(None), slice(None), keep_missing=True)
             return values if self.size == self.weights.size else values[:, self.active]
+        anomalies = replace(anomalies, dtype=self.patterns.dtype)
         sums = scan("Projection", matrix, partial(_project, anomalies, self.patterns)).by_row
         states, patchy = sums[:, :-1], np.flatnonzero(sums[:, -1])
         if patchy.size:
@@ -162,6 +162,14 @@ class Basis:
             state = int(np.abs(np.nan_to_num(maps)).argmax())
             return states[..., state, None] * maps[state]
         return (states.reshape(-1, len(maps)) @ maps).reshape(*states.shape[:-1], maps.shape[1])
+
+
+class Learnt(NamedTuple):
+    """A basis, whether no value that it uses is missing, and the states if they came with it."""
+
+    basis: Basis
+    complete: bool
+    states: Array | None = None
 
 
 def _alike(layout: Layout, areas: Array, variance: Array) -> Array:
@@ -186,7 +194,7 @@ def _project(
     anomalies: Anomalies, patterns: Array, tile: Array, rows: slice, cells: Columns
 ) -> Sums:
     values = anomalies(tile, rows, cells, keep_missing=True)
-    states = values @ patterns[:, cells].T
+    states = (values @ patterns[:, cells].T).astype(float)
     return Sums(np.column_stack([states, ~np.isfinite(states[:, 0])]))
 
 

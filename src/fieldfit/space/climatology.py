@@ -1,7 +1,7 @@
 """Each cell's mean, seasonal cycle and variance, from one pass over the record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from fieldfit.space.sketch import Sketch
 from fieldfit.space.strips import sweep
 
 _PATCHY_AT_ONCE = 2**16
+_FAR_ABOVE_ROUNDING = 1e-6
 _TASK = "Mean and season"
 
 
@@ -145,7 +146,7 @@ def _zero_missing(values: Array) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Anomalies:
-    """Turns tiles of a matrix into weighted anomalies, in the precision of the `weights`.
+    """Turns tiles of a matrix into weighted anomalies, which are then rounded to `dtype`.
 
     Cells of weight 0 become 0. So do missing values, unless they are to be kept or there is a
     `fill`: amplitudes (rows, modes) and patterns (modes, cells) that give them.
@@ -154,20 +155,25 @@ class Anomalies:
     shapes: Array | Shapes
     coefficients: Array
     weights: Array
+    dtype: Any = np.float64
     fill: tuple[Array, Array] | None = None
 
     def __call__(
         self, tile: Array, rows: slice, columns: Columns, keep_missing: bool = False
     ) -> Array:
-        weights, dtype = self.weights[columns], self.weights.dtype
-        shapes = self.shapes[rows].astype(dtype, copy=False)
-        coefficients = self.coefficients[:, columns].astype(dtype, copy=False)
-        result = np.empty_like(tile, dtype=dtype)
+        exact = np.result_type(tile.dtype, self.dtype)
+        shapes, coefficients, weights = (
+            part.astype(exact, copy=False)
+            for part in (self.shapes[rows], self.coefficients[:, columns], self.weights[columns])
+        )
+        result = np.empty_like(tile, dtype=self.dtype)
         for some, cells in patches(tile):
-            usual = coefficients[:, cells]
-            usual = usual if len(usual) == 1 else shapes[some] @ usual
-            values = np.subtract(tile[some, cells], usual, out=result[some, cells])
-            values *= weights[cells]
+            values, usual = result[some, cells], coefficients[:, cells]
+            if len(usual) > 1:
+                work = usual = shapes[some] @ usual
+            else:
+                work = values if exact == values.dtype else None
+            np.multiply(np.subtract(tile[some, cells], usual, out=work), weights[cells], out=values)
             if np.isnan(values.max(initial=0)):
                 if keep_missing or self.fill:
                     values[:, weights[cells] == 0] = 0.0
@@ -177,3 +183,9 @@ class Anomalies:
             amplitudes, patterns = self.fill
             np.copyto(result, amplitudes[rows] @ patterns[:, columns], where=np.isnan(result))
         return result
+
+    def rounded_for(self, squares: Array, count: int) -> "Anomalies":
+        """In single precision, which is twice as fast, if the weakest of `count` modes with these
+        falling sums of `squares` stands far above its rounding."""
+        plain = len(squares) >= count and squares[count - 1] > _FAR_ABOVE_ROUNDING * squares[0]
+        return replace(self, dtype=np.float32) if plain else self

@@ -76,6 +76,7 @@ def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, to
     settled = tolerance(matrix.shape)
     width = modes + _OVERSAMPLING * (settled == _SETTLED)
     series = sketched @ leading_vectors(sketched.T @ sketched, width)
+    anomalies = anomalies.rounded_for(np.vecdot(series.T, series.T), width)
     for _ in range(_MOST_ITERATIONS):
         eofs = None  # a wide field's patterns are too large to hold twice
         eofs, before = _from_series(matrix, anomalies, np.linalg.qr(series)[0])
@@ -137,7 +138,7 @@ def _from_series(matrix: Any, anomalies: Anomalies, series: Array) -> tuple[Eofs
     """
     # Whole columns give the patterns and their amplitudes in one pass.
     at_once = isinstance(matrix, np.ndarray) and len(matrix) <= 2**14
-    kernel = partial(_regress, anomalies, series.astype(anomalies.weights.dtype), at_once)
+    kernel = partial(_regress, anomalies, series.astype(anomalies.dtype), at_once)
     amplitudes, patterns, _ = scan("EOFs", matrix, kernel, "columns" if at_once else None)
 
     gram = scan("EOFs", patterns, _own_products, "columns").total

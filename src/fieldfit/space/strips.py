@@ -3,6 +3,7 @@
 Nothing here is as long as the matrix, so its length costs time but no memory.
 """
 
+import contextvars
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from fieldfit import progress
 from fieldfit.data.chunked import Chunked
 from fieldfit.data.layout import empty_matrix
 from fieldfit.numerics.arrays import Array, cuts
-from fieldfit.numerics.threads import alone, serial_blas, thread_count
+from fieldfit.numerics.threads import in_task, serial_blas, thread_count
 from fieldfit.space.scan import Columns, Kernel, Sums, as_slice, worker_count
 
 _STRIP_ROWS, _FEWEST_VALUES, _MOST_VALUES = 1024, 2**21, 2**23
@@ -77,7 +78,9 @@ class Strips:
 
         shared = dask.delayed(function, traverse=False)
         rows = map(slice, self.edges, self.edges[1:])
-        tasks = [dask.delayed(alone)(shared, *pair) for pair in zip(self.tasks, rows, strict=True)]
+        tasks = [
+            dask.delayed(as_task)(shared, *pair) for pair in zip(self.tasks, rows, strict=True)
+        ]
         return replace(self, tasks=tasks)
 
     def rows(self, rows: slice) -> Any:
@@ -106,6 +109,17 @@ class Strips:
             with serial_blas():
                 totals = [reduce(add, [*totals, level[0].compute(**where)])]
         return totals[0]
+
+
+def as_task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` as one of many tasks, with no threads or reports of progress of its own."""
+
+    def quietly() -> Any:
+        progress.listener.set(None)
+        in_task.set(True)
+        return function(*arguments)
+
+    return contextvars.copy_context().run(quietly)
 
 
 def sweep(task: str, matrix: Array | Chunked, kernel: Kernel) -> Sums:
