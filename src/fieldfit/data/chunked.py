@@ -13,7 +13,12 @@ import xarray as xr
 
 def is_chunked(data: xr.Dataset) -> bool:
     """Whether any variable is. `Dataset.chunks` fails if they are chunked differently."""
-    return any(variable.chunks for variable in data.variables.values())
+    return any(map(is_lazy, data.variables.values()))
+
+
+def is_lazy(variable: xr.Variable) -> bool:
+    """Whether it holds a Dask array; many times quicker than asking for its `chunks`."""
+    return hasattr(variable._data, "dask")
 
 
 class Column(NamedTuple):

@@ -279,26 +279,36 @@ def as_numbers(stamps: np.ndarray) -> tuple[str, np.ndarray]:
 
 def even_step(numbers: np.ndarray, tolerance: float = TOLERANCE) -> float | None:
     """The roundest step on which the sorted numbers lie, gaps allowed, or None."""
-    gaps = np.diff(numbers)
-    least, most = gaps.min(), gaps.max()
-    if least <= 0:
-        return None
-    if least == most and numbers.dtype.kind == "i":
-        return float(least)
-    elapsed = numbers - numbers[0]
-    if most < 1.5 * least:
-        ticks = np.arange(len(numbers), dtype=float)
-    else:
-        ticks = np.append(0, np.rint(gaps / gaps[gaps < 1.5 * least].mean()).cumsum())
-    step = float(elapsed[-1] / ticks[-1])
-    error = float(np.abs(elapsed - ticks * step).max())
+    ticks = len(numbers) - 1.0
+    step = float(numbers[-1] - numbers[0]) / ticks
+    error = _ramp_error(numbers, step)
+    if not error < 0.05 * step:
+        gaps = np.diff(numbers)
+        if (least := gaps.min()) <= 0:
+            return None
+        counts = np.append(0, np.rint(gaps / gaps[gaps < 1.5 * least].mean()).cumsum())
+        ticks, elapsed = counts[-1], numbers - numbers[0]
+        step = float(elapsed[-1] / ticks)
+        error = float(np.abs(elapsed - counts * step).max())
+    elif not error and numbers.dtype.kind == "i":
+        return step
     if error > tolerance * step:
         return None
     slack = min(
         2 * error + 4 * np.spacing(float(np.abs(numbers[[0, -1]]).max())), tolerance * step - error
     )
     rounded = (float(f"{step:.{digits}g}") for digits in range(1, 18))
-    return next(value for value in rounded if abs(value - step) * ticks[-1] <= slack)
+    return next(value for value in rounded if abs(value - step) * ticks <= slack)
+
+
+def _ramp_error(numbers: np.ndarray, step: float) -> float:
+    """How far the numbers lie from a ramp without gaps, which is what most records have."""
+    ramp, extremes = step * np.arange(min(len(numbers), BLOCK)), []
+    for start in range(0, len(numbers), BLOCK):
+        block = numbers[start : start + BLOCK]
+        offsets = block - numbers[0] - ramp[: len(block)]
+        extremes += [offsets.max() - start * step, start * step - offsets.min()]
+    return float(np.max(extremes))
 
 
 def is_ramp(values: np.ndarray, uneven: bool = False) -> bool:
@@ -316,8 +326,9 @@ def is_ramp(values: np.ndarray, uneven: bool = False) -> bool:
 
 def monthly(micros: np.ndarray, calendar: str | None) -> np.ndarray | None:
     """The months of sorted dates that stand for months, seasons or years; else None."""
-    gaps = np.diff(micros)
-    if not gaps.size or gaps.max() < 28 * DAY or np.median(gaps) < 28 * DAY:
+    if len(micros) < 2 or micros[-1] - micros[0] < 14 * DAY * (len(micros) - 1):
+        return None
+    if np.median(gaps := np.diff(micros)) < 28 * DAY:
         return None
     months = calendars.month_of(micros, calendar)
     day = (micros - calendars.month_start(months, calendar)) // DAY + 1

@@ -95,12 +95,14 @@ def _stored_bytes(data: xr.Dataset) -> int:
 
 
 def chunked(data: xr.Dataset) -> xr.Dataset:
-    """Fields in chunks of about CHUNK_BYTES, each a whole number of the store's own."""
+    """Fields in chunks of up to CHUNK_BYTES, each a whole number of the store's own."""
     largest = max(data.data_vars.values(), key=lambda variable: variable.size)
     stored = largest.encoding.get("preferred_chunks", {})
     chunks = {dim: min(stored.get(dim, 1), size) for dim, size in largest.sizes.items()}
+    # The chunks of all variables at one time are held together, so many variables get small ones.
+    size = min(CHUNK_BYTES, 4 * CHUNK_BYTES * largest.nbytes // data.nbytes)
     for dim in reversed(largest.dims):
-        room = CHUNK_BYTES // (largest.dtype.itemsize * math.prod(chunks.values()))
+        room = size // (largest.dtype.itemsize * math.prod(chunks.values()))
         chunks[dim] = min(chunks[dim] * max(room, 1), largest.sizes[dim])
     lazy = {
         name: field.variable.chunk({dim: chunks.get(dim, -1) for dim in field.dims})

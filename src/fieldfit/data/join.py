@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data import calendars, clock
+from fieldfit.data.chunked import is_lazy
 from fieldfit.data.clock import Clock
 from fieldfit.data.options import Options, some
 from fieldfit.data.region import longitude_name
@@ -149,7 +150,7 @@ def split(data: xr.Dataset) -> list[xr.Dataset]:
 
 def _trimmed(data: xr.Dataset) -> xr.Dataset:
     variables = [data.variables[name] for name in data.data_vars]
-    if any(v.chunks for v in variables) or all(
+    if any(map(is_lazy, variables)) or all(
         any(not np.isnan(v.values[end]).all() for v in variables) for end in (0, -1)
     ):
         return data

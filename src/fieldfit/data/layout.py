@@ -1,5 +1,6 @@
 """Variables on their grids, as the columns of one matrix. New data is matched by label."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Variable:
     @property
     def cells(self) -> int:
         """The number of values that it has at one time."""
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Layout:
         edges = np.cumsum([0, *(variable.cells for variable in self.variables)]).tolist()
         return {v.name: slice(*edges[i : i + 2]) for i, v in enumerate(self.variables)}
 
-    @property
+    @cached_property
     def cells(self) -> int:
         """The number of columns."""
         return sum(variable.cells for variable in self.variables)

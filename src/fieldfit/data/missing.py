@@ -4,12 +4,14 @@ import numpy as np
 import xarray as xr
 
 from fieldfit.data import cells
+from fieldfit.data.chunked import is_lazy
 from fieldfit.data.options import Options, is_settled, listed, option, some
 
 _NINES = [99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999]
 _HUGE = [9.99e8, 1e15, 1e20, 9.999e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, 9.96921e36, 9.9e37, 1e38]
 _SIGNED = np.array([*_NINES, *_HUGE, 3.4028235e38])
 _CODES = np.r_[-9.9, -9.99, -99, -888, -6999, -7777, -8888, -32767, -32768, _SIGNED, -_SIGNED]
+_SLACK = 1e-7 * np.abs(_CODES)
 _TASK = "without_codes"
 
 
@@ -21,7 +23,7 @@ def without_codes(data: xr.Dataset, options: Options) -> xr.Dataset:
         variable, codes = data.variables[name], declared
         if options.missing is None and not is_settled(variable, "missing"):
             values = variable.data
-            if variable.chunks is None:
+            if not is_lazy(variable):
                 codes = _codes_in(values)
             elif not values.name.startswith(_TASK):  # each chunk is searched as it is read
                 lazy = values.map_blocks(_searched, token=_TASK, meta=values._meta)
@@ -47,7 +49,7 @@ def _blanked(values: np.ndarray, codes: list[float]) -> np.ndarray:
 
 
 def _is_code(value: float) -> bool:
-    return bool(np.isinf(value) or (np.abs(_CODES - value) <= 1e-7 * np.abs(_CODES)).any())
+    return bool(abs(value) == np.inf or (np.abs(_CODES - value) <= _SLACK).any())
 
 
 def _codes_in(values: np.ndarray) -> list[float]:

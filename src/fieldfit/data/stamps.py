@@ -105,9 +105,8 @@ def _decoded(data: xr.Dataset, options: Options) -> xr.Dataset:
         and len(stamps) > 1
     ):
         stamps, attrs = stamps / np.timedelta64(1, "s"), {"units": "s"}  # too fine for a Clock
-    known = ~pd.isna(stamps)
-    if stamps.dtype.kind == "f":
-        known = np.abs(stamps) < 1e30  # NetCDF fills the records that were never written
+    # NetCDF fills the records that were never written.
+    known = (stamps < 1e30) & (stamps > -1e30) if stamps.dtype.kind == "f" else ~pd.isna(stamps)
     if not known.any():
         raise DataError(f"All of {label} is missing. Say what is time: {option('time', 'NAME')}.")
     if not known.all():

@@ -176,7 +176,9 @@ def _snapped(data: xr.Dataset, options: Options) -> tuple[xr.Dataset, float | No
     if len(numbers) < 2 or clock.months_of(stamps) is not None:
         return data, 0
     step = clock.even_step(numbers, 1e-6)
-    if step is not None and not (len(numbers) > 9 and np.ptp(numbers) > 1.5 * step * len(numbers)):
+    if step is not None and not (
+        len(numbers) > 9 and numbers[-1] - numbers[0] > 1.5 * step * len(numbers)
+    ):
         return data, step
     if (kept := _without_strays(data, numbers, options)) is not data:
         return _snapped(kept, options)

@@ -71,6 +71,8 @@ class Timeline:
     @cached_property
     def run(self) -> np.ndarray:
         """Shape (rows,): each row's run."""
+        if len(self.runs) == 1:
+            return np.broadcast_to(self.runs, len(self))
         return np.repeat(self.runs, self.lengths)
 
     @cached_property

@@ -7,13 +7,12 @@ import numpy as np
 
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.compiled import kernel
 from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.terms import Terms, monomials, term_values
 
-_PROBE = 4000
 _FEWEST = 10
 _MOST_PROBED_TERMS = 100
-_STENCIL = np.array([1, -8, 0, 8, -1]) / 12
 
 
 class Differences(NamedTuple):
@@ -32,7 +31,7 @@ class Differences(NamedTuple):
         samples, as are those whose stretches are mostly too short for a wider stencil.
         """
         rough = is_kicked(samples)
-        broken = 4 * np.count_nonzero(samples.age >= 4) < np.count_nonzero(samples.age)
+        broken = 4 * samples.count_after(4) < samples.count_after(1)
         return cls(1 if rough or broken or samples.input_count else 4, rough)
 
     def rows(self, samples: Samples, least: int = 1) -> Array:
@@ -52,7 +51,8 @@ class Differences(NamedTuple):
             )
 
         if reach == 4:
-            rates = np.array([np.correlate(series, _STENCIL) for series in states.T]).T
+            rates = np.empty((samples.size, len(states) - 4)).T
+            _central(np.ascontiguousarray(states.T), rates.T)
             return back(states, 2), rates if ends is None else rates[ends - 4]
         rates = back(states, 0) - back(states, 1)
         at = back(states, 1) if self.rough else back(states, 1) + rates / 2
@@ -70,6 +70,15 @@ class Differences(NamedTuple):
         return FoldMoments(terms, vectors - origin, rates, block)
 
 
+@kernel
+def _central(series: Array, rates: Array) -> None:
+    for row in range(len(rates)):
+        values, out = series[row], rates[row]
+        for k in range(out.size):
+            near, far = values[k + 3] - values[k + 1], values[k + 4] - values[k]
+            out[k] = (8 * near - far) / 12
+
+
 def is_kicked(samples: Samples) -> bool:
     """Whether the record is rough, or would be but for inputs that change at every step.
 
@@ -78,7 +87,7 @@ def is_kicked(samples: Samples) -> bool:
     """
     if not samples.input_count or len(_steady_rows(samples)) >= _FEWEST:
         return is_rough(samples)
-    variables, rows = samples.size + samples.input_count, _probe(samples)
+    variables, rows = samples.size + samples.input_count, samples.probe(2, least=0)
     if math.comb(variables + 2, 2) > min(len(rows) / 10, _MOST_PROBED_TERMS):
         return False
     rows = np.r_[rows - 1, rows]
@@ -110,12 +119,9 @@ def rough_states(samples: Samples) -> Array:
     return forgets & ~swings
 
 
-def _probe(samples: Samples) -> Array:
-    rows = samples.rows(2, least=0)
-    return rows[:: len(rows) // _PROBE + 1]
-
-
 def _steady_rows(samples: Samples) -> Array:
     """The ends of pairs of steps under the same inputs."""
-    rows = _probe(samples)
+    rows = samples.probe(2, least=0)
+    if not samples.input_count:
+        return rows
     return rows[(samples.inputs[rows - 1] == samples.inputs[rows - 2]).all(axis=1)]

@@ -12,6 +12,7 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.moments import Moments
 
 FOLDS = 5
+_PROBE = 4000
 
 MomentsOf = Callable[["Samples"], Moments | None]
 """Gives the moments of any samples, or None if it can use none. It is sent to a cluster's workers,
@@ -91,6 +92,11 @@ class Samples:
     @cached_property
     def stretches(self) -> list[slice]:
         """The parts without a gap."""
+        if len(self) and (self.run[-1], self.tick[-1] + 1) == (
+            self.run[0],
+            self.tick[0] + len(self),
+        ):
+            return [slice(0, len(self))]
         breaks = np.flatnonzero((np.diff(self.tick) != 1) | (self.run[1:] != self.run[:-1])) + 1
         edges = [0, *breaks.tolist(), len(self)]
         return list(map(slice, edges, edges[1:]))
@@ -120,7 +126,8 @@ class Samples:
 
     def rows(self, lag: int, least: int = 1) -> Array:
         """The samples with `lag` samples before them, of which there must be `least`."""
-        rows = np.flatnonzero(self.age >= lag)
+        unbroken = len(self.stretches) == 1
+        rows = np.arange(lag, len(self)) if unbroken else np.flatnonzero(self.age >= lag)
         if len(rows) < least:
             raise DataError(
                 f"Too few samples: the model has {least} coefficients an equation, but only "
@@ -128,6 +135,14 @@ class Samples:
                 "Give more data, or ask for fewer modes or a simpler model."
             )
         return rows
+
+    def count_after(self, lag: int) -> int:
+        """The number of samples with `lag` samples before them."""
+        return sum(max(part.stop - part.start - lag, 0) for part in self.stretches)
+
+    def probe(self, lag: int, least: int = 1) -> Array:
+        """Some thousands of `rows`, evenly spread."""
+        return self.rows(lag, least)[:: self.count_after(lag) // _PROBE + 1]
 
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         """The moments `of` the whole record, whose rows each look `reach` samples back."""

@@ -12,7 +12,6 @@ from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.terms import Terms, blocks, term_values
 
-_PROBE = 4000
 # The right halves of the central differences of orders 2, 4, 6 and 8.
 _STENCILS = (
     [1 / 2],
@@ -26,7 +25,7 @@ _WIDEST = 200
 def sensor_noise(samples: Samples) -> Array:
     """Shape (size,): the variance of white noise as rough as each state; an upper estimate."""
     order = min(6, int(samples.age.max()) // 2)
-    rows = _probe(samples, order)
+    rows = samples.probe(order)
     weights = [(-1) ** lag * math.comb(order, lag) for lag in range(order + 1)]
     rough = sum(weight * samples.states[rows - lag] for lag, weight in enumerate(weights))
     # Sharp peaks of the signal are outliers here, so the largest tenth is left out. The rest of
@@ -39,7 +38,7 @@ def time_scales(samples: Samples, sensor: Array) -> Array:
     """Shape (size,): the steps in which each state, noise apart, moves a standard deviation."""
     scales, spread = np.zeros(samples.size), samples.states.var(axis=0)
     for lag in (2**k for k in range(max(1, int(samples.age.max()).bit_length() - 1))):
-        rows, waiting = _probe(samples, lag), scales == 0
+        rows, waiting = samples.probe(lag), scales == 0
         moved = np.mean((samples.states[rows] - samples.states[rows - lag]) ** 2, axis=0)
         share = ((moved - 2 * sensor) / spread.clip(1e-300)).clip(1e-2)
         scales = np.where(waiting & (share > 0.2), lag / np.sqrt(share), scales)
@@ -104,8 +103,3 @@ class Bumps(NamedTuple):
             values += average[:, rows] @ term_values(terms, vectors) / len(sides)
         columns = tuple((number,) for number in range(len(terms)))
         return FoldMoments(columns, values, rates, samples.block[ends - len(slopes) // 2])
-
-
-def _probe(samples: Samples, lag: int) -> Array:
-    rows = samples.rows(lag)
-    return rows[:: len(rows) // _PROBE + 1]

@@ -15,7 +15,9 @@ from fieldfit.numerics.terms import monomials, multiply, plan
 from fieldfit.numerics.threads import parallel_map
 
 _BLOCK = 256
-_TASK_PRODUCTS = 2**26
+# This many rows of a block stay in cache while all the others meet them.
+_PANEL = 128
+_TASK_PRODUCTS = 2**24
 
 
 class _Staircase(NamedTuple):
@@ -112,9 +114,10 @@ def _accumulate(
         _copy(vectors, start, count, work, 1)
         _copy(targets, start, count, work, first_target)
         multiply(left, right, work, 1 + variables)
-        for j in range(0, upper.size, 4):
-            for i in range(0, reach[j + 3], 4):
-                _add_tile(work, lower, upper, i, j, sums)
+        for low in range(0, lower.size, _PANEL):
+            for j in range(0, upper.size, 4):
+                for i in range(low, min(np.int64(reach[j + 3]), low + _PANEL), 4):
+                    _add_tile(work, lower, upper, i, j, sums)
 
 
 def complete_gram(vectors: Array, targets: Array, degree: int) -> Array:
@@ -132,7 +135,8 @@ def complete_gram(vectors: Array, targets: Array, degree: int) -> Array:
         _accumulate(*parts, left, right, lower, upper, reach, work, sums)
         return sums[:size, :size]
 
-    tasks = int(np.clip(samples * int(reach.sum()) // _TASK_PRODUCTS, 1, 16))
+    # A power of two, which divides evenly among the usual numbers of cores.
+    tasks = min(1 << (samples * int(reach.sum()) // _TASK_PRODUCTS).bit_length(), 16)
     length = _BLOCK * -(-samples // (_BLOCK * tasks)) or 1
     parts = parallel_map(partial, [slice(s, s + length) for s in range(0, samples, length)])
     return sum(parts, np.zeros((size, size))).ravel()[source]

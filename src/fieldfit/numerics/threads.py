@@ -38,12 +38,18 @@ def _thread_pools() -> Any:
     import scipy.linalg  # noqa: F401 (kernels call SciPy's BLAS, which must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def serial_blas() -> AbstractContextManager[Any]:
     """Keep BLAS on one thread, where its own threads would only get in the way."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _thread_pools().limit(limits=1)
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Starting threads takes as long as a small task. A forked process needs its own."""
+    return ThreadPoolExecutor(threads, "fieldfit", in_task.set, (True,))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -53,8 +59,4 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     with serial_blas():
         if thread_count() == 1:
             return [function(item) for item in items]
-        pool = ThreadPoolExecutor(thread_count())
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return list(_pool(thread_count(), os.getpid()).map(function, items))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fieldfit.data.layout import Layout
 from fieldfit.errors import DataError
-from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.arrays import Array, cuts
 from fieldfit.space.climatology import Anomalies, Climatology
 from fieldfit.space.eofs import find_eofs, is_exact, sketch_size
 from fieldfit.space.long_eofs import long_eofs
@@ -19,6 +19,7 @@ from fieldfit.space.sketch import Sketch
 # A time at which the cells that are seen hold less of the variance than this is a gap.
 _LEAST_SEEN = 0.6
 _COMPLETE = 0.999
+_AT_ONCE = 2**17
 _FILLING_RANKS = (2, 4, 6, 8, 12)
 
 
@@ -205,12 +206,16 @@ def _fit_to_seen(
     assert basis.patterns is not None
     values = anomalies(tile, rows, cells, keep_missing=True)
     noise = basis.lost_variance / len(basis.active) + 1e-12
-    states = np.full((len(values), basis.size), np.nan)
-    for row, anomaly in enumerate(values):
-        missing = ~np.isfinite(anomaly)
-        unseen = basis.patterns[:, missing]
-        normal = np.eye(basis.size) - unseen @ unseen.T
-        if np.diag(normal) @ basis.variances >= _LEAST_SEEN * basis.variances.sum():
-            right = basis.patterns @ np.where(missing, 0.0, anomaly)
-            states[row] = np.linalg.solve(normal + np.diag(noise / basis.variances), right)
+    missing, size = ~np.isfinite(values), basis.size
+    right = np.where(missing, 0, values) @ basis.patterns.T
+    counts, states = missing.sum(axis=1), np.full((len(values), size), np.nan)
+    for some in cuts(len(values), _AT_ONCE // (size * max(size, counts.max()))):
+        # Each row's unseen cells, padded with zeros to as many as any has.
+        slots = np.arange(counts[some].max()) < counts[some, None]
+        unseen = np.zeros((*slots.shape, size))
+        unseen[slots] = basis.patterns.T[np.nonzero(missing[some])[1]]
+        normal = np.eye(size) - unseen.mT @ unseen
+        seen = normal.diagonal(0, 1, 2) @ basis.variances >= _LEAST_SEEN * basis.variances.sum()
+        normal = normal[seen] + np.diag(noise / basis.variances)
+        states[some][seen] = np.linalg.solve(normal, right[some][seen, :, None])[..., 0]
     return Sums(states)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.threads import serial_blas
 from fieldfit.space.scan import Columns, Kernel, Sums, patches, scan
 from fieldfit.space.season import Shapes
 from fieldfit.space.sketch import Sketch
@@ -57,8 +58,9 @@ class Climatology:
             _, by_column, normal = sweep(_TASK, matrix, partial(_row_sums, shapes, offset))
         else:
             kernel = partial(_sums, shapes.astype(dtype, copy=False), offset, sketch)
-            by_row, by_column, _ = scan(_TASK, matrix, kernel)
-            normal = _normal(shapes, by_row)
+            with serial_blas():
+                by_row, by_column, _ = scan(_TASK, matrix, kernel)
+                normal = _normal(shapes, by_row)
         sums, (squares, seen) = by_column[:-2], by_column[-2:].astype(float)
         if not np.isfinite(squares).all():
             raise DataError(
@@ -68,7 +70,8 @@ class Climatology:
         # The tiny ridge gives the plain mean to a part of the cycle that is never seen.
         count, present = len(normal), normal[0, 0]
         ridge = np.diag([0.0] + [1e-10 * present] * (count - 1))
-        fitted = np.linalg.pinv(normal + ridge, rcond=1e-14) @ sums
+        inverse = np.linalg.pinv(normal + ridge, rcond=1e-14) if count > 1 else 1 / normal.clip(1)
+        fitted = inverse @ sums
         patchy = np.flatnonzero((seen > 0) & (seen < present))
         for start in range(0, patchy.size, _PATCHY_AT_ONCE):
             some = patchy[start : start + _PATCHY_AT_ONCE]
@@ -166,6 +169,7 @@ class Anomalies:
             part.astype(exact, copy=False)
             for part in (self.shapes[rows], self.coefficients[:, columns], self.weights[columns])
         )
+        searched = not (keep_missing and weights.all())
         result = np.empty_like(tile, dtype=self.dtype)
         for some, cells in patches(tile):
             values, usual = result[some, cells], coefficients[:, cells]
@@ -174,7 +178,7 @@ class Anomalies:
             else:
                 work = values if exact == values.dtype else None
             np.multiply(np.subtract(tile[some, cells], usual, out=work), weights[cells], out=values)
-            if np.isnan(values.max(initial=0)):
+            if searched and np.isnan(values.max(initial=0)):
                 if keep_missing or self.fill:
                     values[:, weights[cells] == 0] = 0.0
                 else:

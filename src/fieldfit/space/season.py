@@ -88,7 +88,7 @@ class Season:
     def phases(self, times: Timeline, clocks: Sequence[Clock]) -> Array:
         """The phase of each row of a record."""
         if self.period is None or not len(times):
-            return np.zeros(len(times))
+            return np.broadcast_to(0.0, len(times))
         runs, first = np.unique(times.runs, return_index=True)
         ticks = np.split(times.tick, times.edges[first[1:]])
         return np.concatenate(list(map(self.phase, (clocks[run] for run in runs), ticks)))
