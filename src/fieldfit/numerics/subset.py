@@ -1,15 +1,16 @@
 """Which terms belong in a regression, from its moments alone."""
 
-from collections.abc import Callable
+import math
 
 import numpy as np
-import scipy
 
 from fieldfit.numerics.arrays import Array
+from fieldfit.numerics.compiled import kernel
 
 # A Gram matrix can't resolve shares of a column's power that are smaller than this.
 _RESOLUTION = 1e-13
 _MOST_TO_PRUNE = 400
+_SLIGHT = 1e-6
 
 
 def select_terms(
@@ -44,61 +45,90 @@ def select_terms(
     width = len(gram) - 1
     size = np.sqrt(np.diag(gram))
     size[size == 0] = 1.0
-    unit, price = gram / np.outer(size, size), np.broadcast_to(penalty, width)
-
-    def misfit(share: Array) -> Array:
-        share = np.maximum(share, _RESOLUTION)
-        return share * size[-1] ** 2 if count is None else count * np.log(share)
-
+    unit, price = gram / np.outer(size, size), np.full(width, penalty, float)
+    weight = float(size[-1] ** 2 if count is None else count)
     starts = [price < 0] + ([] if start is None else [start])
     if width <= min(_MOST_TO_PRUNE, (count or np.inf) - 2):
         starts.append(np.ones(width, bool))
-    most = max(width if most is None else most, int(np.sum(price < 0)))
-    found = [_descend(unit, price, misfit, mask, most) for mask in starts]
+    most = max(width if most is None else int(most), int(np.sum(price < 0)))
+    found = [_descend(unit, price, weight, count is not None, mask, most) for mask in starts]
     return min(found, key=lambda pair: pair[0])[1]
 
 
 def _descend(
-    unit: Array, price: Array, misfit: Callable[[Array], Array], start: Array, most: int
+    unit: Array, price: Array, weight: float, logarithmic: bool, start: Array, most: int
 ) -> tuple[float, Array]:
     """Take the best drop or add while one pays, and otherwise the best swap."""
-    table, kept = np.array(unit, order="F"), np.zeros(len(price), bool)
-    for term in np.flatnonzero(start).tolist():
-        if table[term, term] > _RESOLUTION:
-            _sweep(table, kept, term)
-    for _ in range(4 * len(price) + 10):
-        pivots, cross, left = np.diag(table)[:-1], table[:-1, -1], table[-1, -1]
-        usable = kept | (pivots > _RESOLUTION)
-        after = left - cross**2 / np.where(usable, pivots, np.inf)
-        now = misfit(left)
-        change = np.where(usable, misfit(after) - now + np.where(kept, -price, price), np.inf)
-        change[kept & (price < 0)] = np.inf
-        if kept.sum() >= most:
-            change[~kept] = np.inf
-        if kept.sum() > most or change.min(initial=0) < -1e-6:
-            _sweep(table, kept, int(change.argmin()))
-            continue
-        inside, outside = np.flatnonzero(kept), np.flatnonzero(~kept)
-        link = table[np.ix_(inside, outside)]
-        ratio = link / pivots[inside, None]
+
+    def misfit(share: Array) -> Array:
+        share = np.maximum(share, _RESOLUTION)
+        return weight * (np.log(share) if logarithmic else share)
+
+    table, kept, moves = unit.copy(), np.zeros(len(price), bool), np.flatnonzero(start)
+    pivots, cross = np.diag(table), table[-1]
+    for _ in range(len(price) + 10):
+        _settle(table, np.empty(len(table)), kept, moves, price, weight, logarithmic, most)
+        inside, outside = np.flatnonzero(kept)[:, None], np.flatnonzero(~kept)
+        link = table[np.maximum(inside, outside), np.minimum(inside, outside)]
+        ratio = link / pivots[inside]
         freed = pivots[outside] - ratio * link
-        gain = (cross[outside] - ratio * cross[inside, None]) ** 2
+        gain = (cross[outside] - ratio * cross[inside]) ** 2
         gain /= np.where(freed > _RESOLUTION, freed, np.inf)
-        change = misfit(after[inside, None] - gain) - now + price[outside] - price[inside, None]
-        change[price[inside] < 0] = np.inf
-        if change.min(initial=0) > -1e-6:
+        after = cross[-1] - cross[inside] ** 2 / pivots[inside] - gain
+        change = misfit(after) - misfit(cross[-1]) + price[outside] - price[inside]
+        change[price[kept] < 0] = np.inf
+        if change.min(initial=0) > -_SLIGHT:
             break
         dropped, added = np.unravel_index(change.argmin(), change.shape)
-        _sweep(table, kept, int(inside[dropped]))
-        _sweep(table, kept, int(outside[added]))
-    return float(misfit(table[-1, -1]) + price[kept].sum()), kept
+        moves = np.append(inside[dropped], outside[added])
+    return float(misfit(cross[-1]) + price[kept].sum()), kept
 
 
-def _sweep(table: Array, kept: Array, term: int) -> None:
-    """Move a term in or out. The kept block of `table` is minus the inverse of their Gram matrix,
-    and the rest holds the regressions of the other columns on them and what those leave."""
-    column, pivot = table[:, term].copy(), table[term, term]
-    scipy.linalg.blas.dger(-1 / pivot, column, column, a=table, overwrite_a=True)
-    table[:, term] = table[term] = column / abs(pivot)
-    table[term, term] = -1 / pivot
-    kept[term] = not kept[term]
+@kernel
+def _settle(
+    table: Array,
+    column: Array,
+    kept: Array,
+    moves: Array,
+    price: Array,
+    weight: float,
+    logarithmic: bool,
+    most: int,
+) -> None:
+    """Move the terms `moves` in or out, and then the best term while that pays.
+
+    The kept block of `table` is minus the inverse of their Gram matrix, and the rest holds the
+    regressions of the other columns on them and what those leave. Only its lower half is kept up.
+    """
+    width, count = len(kept), 0
+    for term in range(width):
+        count += kept[term]
+    for step in range(len(moves) + 4 * width + 10):
+        if step < len(moves):
+            term = moves[step]
+        else:
+            term, least, left = -1, np.inf if count > most else -_SLIGHT, table[width, width]
+            for k in range(width):
+                if price[k] >= 0 if kept[k] else count < most and table[k, k] > _RESOLUTION:
+                    after = left - table[width, k] * table[width, k] / table[k, k]
+                    after = after if after > _RESOLUTION else _RESOLUTION
+                    now = left if left > _RESOLUTION else _RESOLUTION
+                    change = weight * (math.log(after / now) if logarithmic else after - now)
+                    change += -price[k] if kept[k] else price[k]
+                    if change < least:
+                        term, least = k, change
+            if term < 0:
+                return
+        pivot = table[term, term]
+        if kept[term] or pivot > _RESOLUTION:
+            for i in range(width + 1):
+                column[i] = table[term, i] if i < term else table[i, term]
+            for i in range(width + 1):
+                factor = column[i] / pivot
+                for j in range(np.uint64(i + 1)):
+                    table[i, j] -= factor * column[j]
+            for i in range(width + 1):
+                table[term, i] = table[i, term] = column[i] / abs(pivot)
+            table[term, term] = -1 / pivot
+            count += -1 if kept[term] else 1
+            kept[term] = not kept[term]
