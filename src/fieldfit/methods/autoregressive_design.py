@@ -18,7 +18,7 @@ from fieldfit.numerics.moments import FoldMoments, Moments
 from fieldfit.numerics.refine import Series, refine
 from fieldfit.numerics.solve import solve
 from fieldfit.numerics.subset import select_terms
-from fieldfit.numerics.terms import Terms, monomials
+from fieldfit.numerics.terms import Term, Terms, monomials
 
 # Products take in as many of the latest delays as give at most this many terms. Cubes of many
 # delays nearly cancel within the data, and go wrong when inputs drive the states beyond them.
@@ -187,12 +187,15 @@ class Design:
         zero = self.samples.zero * (np.abs(self.samples.zero) < 10)
         offset = {"state": 0, "input": self.shape.size}
         origin = np.array([zero[offset[k] + n] if k in offset else 0 for k, n, _ in self.symbols])
-        shifted = Expansion(self.terms, np.eye(moments.width), origin).about(0 * origin)
-        column = {term: position for position, term in enumerate(shifted.terms)}
+        column = {term: position for position, term in enumerate(self.terms)}
         change = np.eye(len(moments.gram))
-        change[: moments.width, : moments.width] = shifted.coefficients[
-            :, [column[term] for term in self.terms]
-        ]
+        for row, term in zip(change, self.terms, strict=False):
+            # Multiply out the product of (variable - origin), whose leading part is the term.
+            parts: list[tuple[Term, float]] = [((), 1.0)]
+            for v in term:
+                parts = [((*t, v), c) for t, c in parts] + [(t, -origin[v] * c) for t, c in parts]
+            for part, factor in parts[1:]:
+                row[column[part]] += factor
         change[moments.width :, 0] = -zero[: self.shape.size]
         about = Moments(
             change @ moments.gram @ change.T,
@@ -253,6 +256,9 @@ def _all_moments(terms: Terms, lags: tuple[int, int, int], samples: Samples) -> 
 
     def part(rows: Array) -> Moments:
         return Moments.of(terms, map_variables(samples, rows, *lags), samples.states[rows])
+
+    if len(chunks) == 1:
+        return part(rows)
 
     def factorise() -> Array:
         return np.concatenate([part(rows).root for rows in chunks])

@@ -4,6 +4,7 @@ Held-out forecasts are few, and the best of many candidates is then often the lu
 evidence of the one-step errors, which are many, first says which kinds of terms are real.
 """
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -174,11 +175,23 @@ class Search:
             ladder = [best.memory] if self.given.memory or best.sparse else memories[:5]
             refined = [replace(best, refine=True, memory=memory) for memory in ladder]
             refined = [s for s in refined if self._refinable(s)]
-            best = self._best_of(best, refined, patience=2)
-        if best.sparse:
+            if not self._is_unbiased(best, refined):
+                best = self._best_of(best, refined, patience=2)
+        if best.sparse or (best.refine and self._ignores_ridge(best)):
             return best
         exact = best.degree == 1 and not best.refine
         return self._scan(best, "ridge", (4.0, 0.25, 0.0)[: 2 + exact])
+
+    def _is_unbiased(self, best: Settings, refined: list[Settings]) -> bool:
+        """Whether refinement changes nothing in the shortest map that is as good as `best`."""
+        good = (s for s in refined if self._ties(replace(s, refine=False), best))
+        return any(self._ties(s, best) for s in itertools.islice(good, 1))
+
+    def _ignores_ridge(self, best: Settings) -> bool:
+        return self.given.ridge is None and self._ties(replace(best, ridge=4.0), best)
+
+    def _ties(self, settings: Settings, best: Settings) -> bool:
+        return math.isclose(self._score(settings), self._score(best), rel_tol=2 * _LEAST_GAIN)
 
     def _is_hopeless(self, settings: Settings) -> bool:
         return self._score(settings) > _HOPELESS * self.contest.best
@@ -204,7 +217,8 @@ class Search:
         self._score(best)
         for settings in others:
             score = self._score(settings)
-            idle = 0 if score < (1 - _LEAST_GAIN) * lowest else idle + 1
+            gains = score < min((1 - _LEAST_GAIN) * lowest, _HOPELESS * self._score(best))
+            idle = 0 if gains else idle + 1
             lowest, best = min(lowest, score), min(best, settings, key=self._score)
             if idle == patience:
                 break
