@@ -160,3 +160,11 @@ def test_variables_may_be_chunked_differently(ocean):
     data = ocean.assign(square=ocean["sst"] ** 2)
     chunked = data.chunk(time=50).assign(square=data["square"].chunk(time=33))
     assert_same_model(ff.fit(chunked, METHOD), ff.fit(data, METHOD), data)
+
+
+def test_a_stores_variables_come_in_one_order(tmp_path):
+    names = [f"x{k}" for k in range(20)]
+    values = np.random.default_rng(0).normal(size=(20, 30))
+    data = xr.Dataset({name: ("time", row) for name, row in zip(names, values, strict=True)})
+    data.to_zarr(tmp_path / "table.zarr", consolidated=False)
+    assert list(ff.read(tmp_path / "table.zarr")) == sorted(names)

@@ -19,7 +19,7 @@ MICROS = {
     "seconds": 1_000_000,
     "milliseconds": 1000,
 }
-BLOCK = 2**14  # stamps that are worked on at once, in cache
+_BLOCK = 2**14
 TOLERANCE = 0.02  # of a step: how far a stamp may lie from its tick
 _SPELLINGS = {
     "years": "year yr yrs y a",
@@ -129,11 +129,12 @@ class Clock:
             clock = replace(clock, day=place[0], time_of_day=place[1])
         else:
             clock = replace(self, step=like.step, unit=like.unit, rounding=like.rounding)
-        steps = clock._steps(stamps)
-        ticks = np.rint(steps)
-        if len(ticks) > 1 and (
-            np.abs(steps - ticks).max() > TOLERANCE or np.diff(ticks).min() != 1
-        ):
+        off, closest = 0.0, np.inf
+        for block in blocks(len(stamps) - 1, overlap=1):
+            steps = clock._steps(stamps[block])
+            ticks = np.rint(steps)
+            off, closest = max(off, np.abs(steps - ticks).max()), min(closest, np.diff(ticks).min())
+        if len(stamps) > 1 and (off > TOLERANCE or closest != 1):
             raise DataError(
                 f"The data have a step of {Clock.of(xr.DataArray(stamps))} where {like} is "
                 "expected. Resample them, or fit a model at their step."
@@ -266,6 +267,11 @@ class Clock:
         return (self._micros(np.asarray(ticks)) - start) / (end - start)
 
 
+def blocks(length: int, overlap: int = 0) -> list[slice]:
+    """Cut stamps into parts that are worked on in cache, so that a long axis needs no copies."""
+    return [slice(start, start + _BLOCK + overlap) for start in range(0, length, _BLOCK)]
+
+
 def as_numbers(stamps: np.ndarray) -> tuple[str, np.ndarray]:
     """The kind of time, and the stamps as numbers: microseconds, unless they are numbers."""
     if calendars.is_dated(stamps):
@@ -303,11 +309,10 @@ def even_step(numbers: np.ndarray, tolerance: float = TOLERANCE) -> float | None
 
 def _ramp_error(numbers: np.ndarray, step: float) -> float:
     """How far the numbers lie from a ramp without gaps, which is what most records have."""
-    ramp, extremes = step * np.arange(min(len(numbers), BLOCK)), []
-    for start in range(0, len(numbers), BLOCK):
-        block = numbers[start : start + BLOCK]
-        offsets = block - numbers[0] - ramp[: len(block)]
-        extremes += [offsets.max() - start * step, start * step - offsets.min()]
+    ramp, extremes = step * np.arange(min(len(numbers), _BLOCK)), []
+    for block in blocks(len(numbers)):
+        offsets = numbers[block] - numbers[0] - ramp[: len(numbers) - block.start]
+        extremes += [offsets.max() - block.start * step, block.start * step - offsets.min()]
     return float(np.max(extremes))
 
 

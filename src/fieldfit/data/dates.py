@@ -36,8 +36,8 @@ def from_units(values: np.ndarray, units: str, calendar: str) -> np.ndarray | No
             f"Can't read times in {units!r}, calendar {calendar!r}. Correct these attributes."
         ) from None
     calendar, start = origin[0].calendar, calendars.to_micros(origin)
-    counts = values.astype(float) * size
     if unit in _MONTHS:
+        counts = values.astype(float) * size
         first = calendars.month_of(start, calendar)
         whole = np.floor(counts + 0.01)
         begin, end = (calendars.month_start(first + whole + n, calendar) for n in (0, 1))
@@ -48,11 +48,14 @@ def from_units(values: np.ndarray, units: str, calendar: str) -> np.ndarray | No
         )
         micros = begin + np.minimum(within.astype(np.int64), end - begin - DAY)
     else:
-        micros = start + _rounded(counts, np.spacing(np.abs(values).max()) * size)
-    modern = micros.min() > calendars.month_start(np.array(12 * 1583), None)
+        micros, error = np.empty(values.shape, np.int64), np.spacing(np.abs(values).max()) * size
+        for block in clock.blocks(len(values)):
+            micros[block] = start + _rounded(values[block].astype(float) * size, error)
+    extremes = micros.min(), micros.max()
+    modern = extremes[0] > calendars.month_start(np.array(12 * 1583), None)
     if modern and calendar in ("standard", "proleptic_gregorian"):
         dates = calendars.from_micros(micros, None)
-        return dates.astype("datetime64[ns]") if np.abs(micros).max() < 2**63 // 1000 else dates
+        return dates.astype("datetime64[ns]") if np.abs(extremes).max() < 2**63 // 1000 else dates
     return calendars.from_micros(micros, calendar)
 
 

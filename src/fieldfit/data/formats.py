@@ -55,7 +55,9 @@ def open_path(path: Path, options: Options) -> list[xr.Dataset]:
     if path.is_dir():
         if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
             raise DataError(f"This is no Zarr store. Name its files, such as {path / '*.nc'}.")
-        return [_open_store(path, options, engine="zarr", consolidated=False)]
+        store = _open_store(path, options, engine="zarr", consolidated=False)
+        # A store lists its variables in an order that changes from one opening to the next.
+        return [store[sorted(map(str, store.variables))]]
     with path.open("rb") as file:
         suffix, start = path.suffix.lower(), file.read(4)
     if not start:

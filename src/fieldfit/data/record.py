@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fieldfit.data.clock import BLOCK, Clock
+from fieldfit.data.clock import Clock, blocks
 from fieldfit.data.layout import Layout, answering
 from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
@@ -134,5 +134,5 @@ def _timed(number: int, run: xr.Dataset, like: Clock, is_own: bool) -> tuple[Clo
     # A clock is made only for stamps that rise by whole steps, so the last tells of any gap.
     if ticks(stamps[-1:])[0] == len(stamps) - 1:
         return clock, Timeline.unbroken(number, len(stamps))
-    blocks = (stamps[start : start + BLOCK] for start in range(0, len(stamps), BLOCK))
-    return clock, Timeline.joined([Timeline.of(number, ticks(block)) for block in blocks])
+    parts = [Timeline.of(number, ticks(stamps[block])) for block in blocks(len(stamps))]
+    return clock, Timeline.joined(parts)
