@@ -116,7 +116,7 @@ def _accumulate(
         multiply(left, right, work, 1 + variables)
         for low in range(0, lower.size, _PANEL):
             for j in range(0, upper.size, 4):
-                for i in range(low, min(np.int64(reach[j + 3]), low + _PANEL), 4):
+                for i in range(low, min(int(reach[j + 3]), low + _PANEL), 4):
                     _add_tile(work, lower, upper, i, j, sums)
 
 
