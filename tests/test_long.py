@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scipy.signal import lfilter
 
 import fieldfit as ff
 from fieldfit import excerpts
+from fieldfit.data import chunked
 from fieldfit.data.timeline import Timeline
 from fieldfit.methods.mean import Mean
 from fieldfit.methods.samples import Excerpt, Samples
@@ -77,7 +79,7 @@ def test_a_timeline_answers_as_the_list_of_its_times_does(times, data):
         assert line.find(*time) == sum(other < time for other in times)
 
 
-@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(
     "method",
     [
@@ -87,10 +89,10 @@ def test_a_timeline_answers_as_the_list_of_its_times_does(times, data):
         ff.Autoregressive(False, 3, 1, 2, ridge=0, **PLAIN),
     ],
 )
-def test_pieces_give_the_fit_to_all_samples_at_once(method, chunked):
+def test_pieces_give_the_fit_to_all_samples_at_once(method, lazy):
     runs = spoiled(driven())
     expected = ff.fit(runs, method, inputs="u")
-    if chunked:
+    if lazy:
         runs = [run.chunk(time=450).assign(u=run["u"].chunk(time=1300)) for run in runs]
     with long_route():
         found = ff.fit(runs, method, inputs="u")
@@ -152,13 +154,31 @@ def test_the_eofs_of_a_long_field_are_those_of_an_svd(exact, chunks):
     _, sizes, patterns = np.linalg.svd((data - data.mean("time"))["f"].values, full_matrices=False)
     with long_route() as patch:
         patch.setattr(eofs, "_NARROW", 256 * exact)
-        patch.setattr(strips, "_SLAB_BYTES", 1000 * 60 * 8)
+        patch.setattr(chunked, "_SLAB_BYTES", 3000 * 60 * 8)
         model = ff.fit(data.chunk(chunks) if chunks else data, ff.Linear(6, 1))
     basis = model.encoding.basis
     np.testing.assert_allclose(np.abs(basis.patterns[:6] @ patterns[:6].T), np.eye(6), atol=1e-5)
     np.testing.assert_allclose(basis.variances[:6], (sizes[:6] / sizes[0]) ** 2, rtol=1e-6)
     expected = ff.fit(data, ff.Linear(6, 1)).forecast(data, 3)
     xr.testing.assert_allclose(model.forecast(data, 3), expected, atol=1e-4)
+
+
+def test_chunks_that_span_all_time_are_read_once_and_their_copy_is_removed(tmp_path):
+    data, reads = field(), []
+    tall = data["f"].chunk(x=(25, 5, 30))
+    counted = tall.data.map_blocks(lambda chunk: reads.append(chunk.size) or chunk, meta=tall.data)
+    lazy = tall.copy(data=counted)
+    with long_route() as patch:
+        patch.setattr(chunked, "_SLAB_BYTES", 1500 * 60 * 8)
+        with dask.config.set({"temporary-directory": str(tmp_path)}):
+            found = ff.fit(lazy, ff.Linear(3, 1))
+        assert sum(reads) == tall.size
+        absent = dask.config.set({"temporary-directory": str(tmp_path / "absent")})
+        with absent, pytest.raises(ff.DataError, match="can't be copied"):
+            ff.fit(lazy, ff.Linear(3, 1))
+    assert not list(tmp_path.iterdir())
+    expected = ff.fit(data, ff.Linear(3, 1))
+    xr.testing.assert_allclose(found.forecast(data, 3), expected.forecast(data, 3))
 
 
 def test_weak_modes_of_a_long_field_survive_single_precision():

@@ -69,7 +69,7 @@ def sampled(
     if len(record) <= rows_held(encoding.width):
         samples = encoding.samples(record, states)
         return Sampled(slice(None), samples, Census.of(samples))
-    pieces = _Pieces.of(encoding, record)
+    pieces = _Pieces.of(encoding, record.restaged())
     every = np.arange(len(pieces.rows))
     likely = _spread(every)
     read = np.isin(every, likely) | (not complete)
@@ -107,7 +107,7 @@ class _Pieces:
     """A record's lazy states and scaled inputs, cut at `rows`."""
 
     encoding: Encoding
-    times: Timeline
+    record: Record
     states: Strips
     inputs: Strips
     rows: list[slice]
@@ -118,7 +118,7 @@ class _Pieces:
         states = Strips.of(record.outputs).map(partial(_encoded, encoding.basis, shapes))
         inputs = Strips.of(record.inputs).map(partial(_encoded, encoding.input_basis, shapes))
         rows = cuts(len(record), rows_held(encoding.width) // _KEPT_PIECES)
-        return cls(replace(encoding, clocks=record.clocks), record.times, states, inputs, rows)
+        return cls(replace(encoding, clocks=record.clocks), record, states, inputs, rows)
 
     def only(self, numbers: Sequence[int]) -> "_Pieces":
         return replace(self, rows=[self.rows[number] for number in numbers])
@@ -142,7 +142,7 @@ class _Pieces:
             rows = slice(max(own.start - reach, 0), own.stop)
             states = self.states.rows(rows) if read is None or read[number] else None
             inputs = self.inputs.rows(rows) if self.encoding.input_basis.size else None
-            given = partial(as_task, _on_piece, function, self.times[rows])
+            given = partial(as_task, _on_piece, function, self.record.times[rows])
             tasks.append(dask.delayed(given)(encoding, states, inputs))
         edges = np.cumsum([0, *(own.stop - own.start for own in self.rows)]).tolist()
         span = min(self.states.graph_rows, self.inputs.graph_rows)

@@ -45,6 +45,7 @@ def learn_encoding(
     along = Shapes(cycle, record.times, record.clocks)
     is_long = len(record) > rows_held(min(count, layout.cells) + input_layout.cells)
     shapes: Array | Shapes = along if is_long else along[:]
+    record = record.restaged() if is_long else record
     if reduced:
         areas = cell_areas(runs[0], layout, weights)
         basis, complete, states = Basis.reduced(record.outputs, shapes, layout, areas, count)

@@ -3,12 +3,16 @@
 Reshaping them would merge and split chunks, which for some stores holds gigabytes at once.
 """
 
+import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+
+_SLAB_BYTES = 2**29
 
 
 def is_chunked(data: xr.Dataset) -> bool:
@@ -19,6 +23,14 @@ def is_chunked(data: xr.Dataset) -> bool:
 def is_lazy(variable: xr.Variable) -> bool:
     """Whether it holds a Dask array; many times quicker than asking for its `chunks`."""
     return hasattr(variable._data, "dask")
+
+
+def cluster_threads() -> int | None:
+    """The threads of the open cluster's workers, but at least 1; None if no cluster is open."""
+    if "distributed" in sys.modules:
+        with contextlib.suppress(ValueError):
+            return max(1, sum(sys.modules["distributed"].default_client().nthreads().values()))
+    return None
 
 
 class Column(NamedTuple):
@@ -51,6 +63,7 @@ class Chunked:
 
     parts: tuple[Any, ...]
     chosen: np.ndarray | None = None
+    folder: Any = None  # the temporary folder of the parts, which is deleted once nothing holds it
 
     @classmethod
     def stacked(cls, runs: Sequence[Sequence[Any]]) -> "Chunked":
@@ -77,12 +90,19 @@ class Chunked:
         return sum(part.nbytes for part in self.parts) // max(len(self), 1) or 1
 
     @property
-    def tallest(self) -> int:
-        """The most rows in a chunk of the largest part."""
-        return max(self._heights)
+    def slab_rows(self) -> int:
+        """The most rows whose chunks may be held together."""
+        return max(1, _SLAB_BYTES // self.row_bytes)
 
     @property
-    def _heights(self) -> tuple[int, ...]:
+    def is_tall(self) -> bool:
+        """Whether several chunks lie side by side, and span more rows than that."""
+        beside = sum(part.npartitions // part.numblocks[0] for part in self.parts)
+        return beside > 1 and max(self.heights) > self.slab_rows
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """The rows in each chunk of the largest part."""
         return max(self.parts, key=lambda part: part.nbytes).chunks[0]
 
     def __getitem__(self, key: Any) -> "Chunked":
@@ -107,10 +127,11 @@ class Chunked:
         flat = flat if self.chosen is None else flat[:, self.chosen]
         return Chunked((flat.rechunk((rows or -1, cells or -1)),))
 
-    def in_slabs(self, fewest: int, most: int) -> "Chunked":
-        """With all parts cut at the same rows: the largest part's, joined or cut to these sizes."""
+    def in_slabs(self, fewest: int) -> "Chunked":
+        """With all parts cut at the same rows: the largest part's, joined or cut to size."""
         heights: list[int] = []
-        for height in self._heights:
+        most = self.slab_rows
+        for height in self.heights:
             if heights and heights[-1] < fewest and heights[-1] + height <= most:
                 heights[-1] += height
             elif count := -(-height // most):

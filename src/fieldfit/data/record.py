@@ -10,6 +10,7 @@ import xarray as xr
 
 from fieldfit.data.clock import Clock, blocks
 from fieldfit.data.layout import Layout, answering
+from fieldfit.data.restaging import restaged
 from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
 
@@ -69,6 +70,10 @@ class Record:
         inputs = np.full((steps.max(initial=-1) + 1, self.inputs.shape[1]), np.nan)
         inputs[steps] = np.asarray(after.inputs)
         return inputs
+
+    def restaged(self) -> "Record":
+        """The same record, in chunks that give whole rows cheaply."""
+        return replace(self, outputs=restaged(self.outputs), inputs=restaged(self.inputs))
 
     def rows(self, rows: slice | np.ndarray) -> "Record":
         """A range of the rows, or rising rows."""

@@ -1,14 +1,13 @@
 """One pass over a matrix (time, cells), a tile at a time: on threads, or as a Dask graph."""
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fieldfit import progress
-from fieldfit.data.chunked import Chunked
+from fieldfit.data.chunked import Chunked, cluster_threads
 from fieldfit.numerics.arrays import Array, cuts
 from fieldfit.numerics.threads import parallel_map, serial_blas, thread_count
 
@@ -162,9 +161,4 @@ def _apply(
 
 def worker_count() -> int:
     """The threads of the open cluster, or else this machine's."""
-    if "distributed" in sys.modules:
-        try:
-            return max(1, sum(sys.modules["distributed"].default_client().nthreads().values()))
-        except ValueError:
-            pass
-    return thread_count()
+    return cluster_threads() or thread_count()

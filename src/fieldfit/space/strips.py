@@ -21,9 +21,6 @@ from fieldfit.numerics.threads import in_task, serial_blas, thread_count
 from fieldfit.space.scan import Columns, Kernel, Sums, as_slice, worker_count
 
 _STRIP_ROWS, _FEWEST_VALUES, _MOST_VALUES = 1024, 2**21, 2**23
-# The chunks of one span of time are held together. If they are larger than this, they are read
-# again for each part of that span.
-_SLAB_BYTES = 2**28
 _GRAPH_BYTES_A_WORKER = 2**29
 _ADDED_AT_ONCE = 4
 
@@ -59,8 +56,7 @@ class Strips:
             edges = [0, *(part.stop for part in parts)]
             return cls(edges, tasks, thread_count() * _GRAPH_BYTES_A_WORKER // row_bytes, True)
 
-        most = max(1, _SLAB_BYTES // matrix.row_bytes)
-        columns = list(matrix.in_slabs(min(height, most) // 2, most).columns())
+        columns = list(matrix.in_slabs(height // 2).columns())
         places = [(as_slice(column.cells), as_slice(column.columns)) for column in columns]
         join = dask.delayed(partial(_joined, places, cells, matrix.dtype), traverse=False)
         edges, tasks = [0], []
@@ -70,7 +66,7 @@ class Strips:
                 edges.append(start + part.stop)
                 tasks.append(dask.delayed(operator.call)(join, slab, part))
         roomy = worker_count() * _GRAPH_BYTES_A_WORKER // matrix.row_bytes
-        return cls(edges, tasks, most if matrix.tallest > most else roomy, False)
+        return cls(edges, tasks, max(roomy, 2 * max(matrix.heights)), False)
 
     def map(self, function: Callable[[Array, slice], Any]) -> "Strips":
         """Apply a picklable `function` to each strip and the rows where it lies."""
