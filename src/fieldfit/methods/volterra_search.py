@@ -276,7 +276,8 @@ class Search:
         poles = trial.poles
         if self.given.basis not in ("laguerre", "kautz"):
             poles = repeated(poles, min(trial.sizes[0], _MOST_FILTERS))
-        return trial._replace(poles=self.poles.refined(trial.structure, poles))
+        found = self.poles.refined(trial.structure, poles)
+        return trial if found == poles else trial._replace(poles=found)
 
     def _toggled(self, trial: Trial, names: Iterable[str]) -> list[Trial]:
         choices: dict[str, Any] = {"offset": (False, True), "feedthrough": (False, True)}
@@ -306,7 +307,9 @@ class Search:
                 if self._score(rung) >= self._score(best) * (1.005 if level else 0.995):
                     break
                 best = min(best, rung, key=self._score)
-            if self._score(best) < (1 - _GAIN) * self._score(trial):
+            # A ridge that may be larger at no cost is not what holds the fit back.
+            idle = level and rungs and self._score(rungs[0]) < 1.005 * self._score(trial)
+            if idle or self._score(best) < (1 - _GAIN) * self._score(trial):
                 break
         return best
 

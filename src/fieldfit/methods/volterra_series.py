@@ -10,7 +10,7 @@ import numpy as np
 from fieldfit.errors import DivergenceError
 from fieldfit.methods.interface import Equation, Step, Symbol
 from fieldfit.methods.samples import Samples
-from fieldfit.methods.volterra_history import TELLING_STATES, matched
+from fieldfit.methods.volterra_history import TELLING_STATES, WINDOW, matched
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.compiled import kernel
 from fieldfit.numerics.ensemble import DIVERGED, Noise, run_ensemble
@@ -178,7 +178,11 @@ class VolterraSeries:
             ends, outputs = at[wanted] - rows.start + 1, samples.states[rows, : self.size]
             level = self.rest if self.initial == "rest" else inputs[0]
             padded = np.concatenate([np.tile(level, (bank.line - 1, 1)), inputs])
-            vectors = bank.after(level[None], inputs[: steps[ends.max() - 1] + 1])
+            # Inputs long before the samples that are matched leave no trace.
+            first = steps[max(ends.min() - max(WINDOW, bank.settling(0.1)), 0)]
+            felt = slice(max(first - 3 * bank.settling() - 1, 0), steps[ends.max() - 1] + 1)
+            vectors = np.zeros((felt.stop, len(bank.variables)))
+            vectors[felt] = bank.after(level[None], inputs[felt])
             for number, end in zip(wanted, ends, strict=True):
                 step = steps[end - 1]
                 match = matched(self, inputs[: step + 1], vectors, steps[:end], outputs[:end])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class FilterBank:
 
     def lift(self, inputs: Array) -> Array:
         """The channels (..., channels) of `inputs` (..., inputs)."""
-        return np.concatenate([inputs ** (k + 1) for k in range(self.powers)], axis=-1)
+        return np.concatenate([*accumulate([inputs] * self.powers, np.multiply)], axis=-1)
 
     def slopes(self, inputs: Array) -> Array:
         """The derivatives (channels, inputs) of `lift` at `inputs` (inputs,)."""
