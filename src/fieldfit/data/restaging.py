@@ -26,7 +26,8 @@ def restaged(matrix: Any) -> Any:
     place = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     try:
         folder = tempfile.TemporaryDirectory(prefix="fieldfit-", dir=place)
-        height, copies = max(1, matrix.slab_rows // 4), []
+        height = max(1, matrix.slab_rows // 4)
+        copies: list[Any] = []
         parts = [part.rechunk((height, *part.chunksize[1:])) for part in matrix.parts]
         for number, part in enumerate(parts):
             form = {"shape": part.shape, "chunks": part.chunksize, "dtype": part.dtype}
