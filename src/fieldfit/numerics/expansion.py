@@ -1,6 +1,7 @@
 """Polynomials with several outputs: the one evaluator of values and Jacobians."""
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,7 +82,7 @@ class Expansion:
         columns: dict[Term, Array] = defaultdict(lambda: np.zeros(outputs))
         for term, column in zip(self.terms, self.coefficients.T, strict=True):
             for kept in itertools.product((True, False), repeat=len(term)):
-                factor = np.prod([shift[v] for v, keep in zip(term, kept, strict=True) if not keep])
+                factor = math.prod(shift[v] for v, keep in zip(term, kept, strict=True) if not keep)
                 if factor:
                     columns[tuple(itertools.compress(term, kept))] += factor * column
         terms = tuple(sorted(columns, key=lambda term: (len(term), term)))
