@@ -123,7 +123,7 @@ def test_a_long_records_moments_are_summed_on_the_cluster_even_if_a_worker_stops
     method = ff.Polynomial(ridge=0, sparse=False, derivative="finite-difference", refine=False)
     expected, passes = ff.fit(data, method), {}
     monkeypatch.setattr(excerpts, "_PIECE_VALUES", 0)
-    monkeypatch.setattr(excerpts, "_SHORTEST_PIECE", 500)
+    monkeypatch.setattr(excerpts, "_SHORTEST_PIECE", 250)
 
     def stop_a_worker_among_the_moments(task, done, total):
         passes[task] = cluster.scheduler.n_tasks
@@ -138,7 +138,7 @@ def test_a_long_records_moments_are_summed_on_the_cluster_even_if_a_worker_stops
         found = ff.fit(data.chunk(time=1500), method)
         progress.listener.reset(token)
         stopper.join()
-    assert cluster.scheduler.n_tasks - passes["Moments"] >= 20_000 // 500
+    assert cluster.scheduler.n_tasks - passes["Moments"] >= 20_000 // 250
     xr.testing.assert_allclose(found.coefficients, expected.coefficients, atol=1e-9)
 
 

@@ -142,7 +142,8 @@ def test_a_volterra_series_learns_from_every_piece(initial):
     method = ff.Volterra(2, "laguerre", 2, 0.9, ridge=0, initial=initial, offset=False)
     with long_route(500):
         model = ff.fit(data.chunk(time=3333), method, inputs="u")
-    assert model.dynamics.information[0, 0] > 30_000 or initial == "unknown"
+    at_once = ff.fit(data, method, inputs="u").dynamics.information
+    np.testing.assert_allclose(np.diag(model.dynamics.information), np.diag(at_once), rtol=0.25)
     run = model.simulate(data.isel(time=slice(1000)), inputs=u[1000:3000])
     assert np.abs(run["y"].values - truth[1000:3000])[100:].max() < 3e-3
 
@@ -234,6 +235,45 @@ def test_forecasts_validation_and_reports_take_a_long_record(tmp_path):
             assert "No trial" not in (tmp_path / "page.html").read_text()
     xr.testing.assert_allclose(found, model.forecast(data, 400, starts=starts))
     xr.testing.assert_allclose(skill.scores["rmse"], expected.scores["rmse"], rtol=0.2)
+
+
+def test_the_excerpt_finds_a_few_experiments_in_a_quiet_record():
+    rng, u = np.random.default_rng(0), np.zeros(60_000)
+    for start in range(2200, 60_000, 12_900):
+        u[start : start + 600] = np.repeat(rng.uniform(-1, 1, 30), 20)
+    filtered = lfilter([0, 0.2], [1, -0.8], u)
+    y = filtered + 0.5 * filtered**2 + 0.001 * rng.normal(size=len(u))
+    data = xr.Dataset({"u": ("time", u), "y": ("time", y)})
+    with long_route(500):
+        model = ff.fit(data.chunk(time=7000), ff.Volterra(), inputs="u")
+    response = model.simulate(inputs=np.full(100, 0.8))["y"][-1]
+    assert float(response) == pytest.approx(0.8 + 0.5 * 0.8**2, rel=0.02)
+
+
+def test_the_excerpt_finds_the_only_unbroken_stretch():
+    data = driven(20_000)[["x", "y"]]
+    row = np.arange(20_000)
+    data["y"][(row % 10 > 0) & (abs(row - 10_650) > 200)] = np.nan
+    with long_route():
+        found = ff.fit(data, ff.Linear(False, 1))
+    xr.testing.assert_allclose(found.coefficients, ff.fit(data, ff.Linear(False, 1)).coefficients)
+
+
+def test_an_unseen_season_is_the_same():
+    data = driven(20_000)
+    data = data.where(data["time"].dt.month < 4)
+    with long_route():
+        found = ff.fit(data, ff.Linear(False, 1)).encoding.season
+    assert found.unseen and found == ff.fit(data, ff.Linear(False, 1)).encoding.season
+
+
+@pytest.mark.parametrize("empty", [250, 262, 300])
+def test_a_forecast_starts_from_the_last_complete_sample(empty):
+    data = driven()[["x", "y"]]
+    model = ff.fit(data, ff.Autoregressive(False, 12, 0, 1, ridge=0, **PLAIN))
+    expected = model.forecast(data.isel(time=slice(-empty)), 2)
+    data["y"][-empty:] = np.nan
+    xr.testing.assert_allclose(model.forecast(data, 2), expected)
 
 
 def test_a_long_record_without_a_complete_row_is_refused():

@@ -377,3 +377,10 @@ def test_written_csv_keeps_every_digit_and_label(tmp_path, label):
     np.testing.assert_array_equal([float(text) for text in table["v"]], values.ravel())
     np.testing.assert_array_equal(table["time"], time.repeat(2))
     assert list(table["site"]) == [label.replace("=", "'="), "z"] * 3
+
+
+@pytest.mark.parametrize("labels", [np.array([b"=a", b"b"]), np.array(["=a", 1], object)])
+def test_written_csv_keeps_any_kind_of_label_as_text(tmp_path, labels):
+    values = np.ones((1, 2), np.longdouble)
+    write(xr.Dataset({"v": (("time", "site"), values)}, {"site": labels}), tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["site"][0] == "'=a"

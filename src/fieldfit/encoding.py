@@ -54,8 +54,8 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        """The number of states and inputs."""
-        return self.basis.size + self.input_basis.size
+        """The values that encoding holds for each row: its modes or columns, and its inputs."""
+        return (self.basis.size if self.reduced else self.layout.cells) + self.input_basis.size
 
     @property
     def state_names(self) -> list[str]:

@@ -17,7 +17,7 @@ from fieldfit.data.timeline import Timeline
 from fieldfit.encoding import Encoding, require_samples
 from fieldfit.errors import DataError
 from fieldfit.methods.samples import Excerpt, MomentsOf, Piece, Samples
-from fieldfit.numerics.arrays import Array, cuts, evenly
+from fieldfit.numerics.arrays import Array, cuts
 from fieldfit.numerics.moments import Moments, triangle
 from fieldfit.space.basis import Basis
 from fieldfit.space.season import Shapes
@@ -27,6 +27,10 @@ _PIECE_VALUES, _SHORTEST_PIECE = 2**19, 2048
 _KEPT_PIECES = 16
 # Each sample also has a run, a tick, a phase and an age.
 _BOOKKEEPING = 4
+# States of up to this many times what is held are still kept, to spare passes over the data.
+_CACHED = 4
+_UNEVEN, _STILL = 2.0, 1e-12
+_NEAR_PHASES = 1e-3
 
 
 def rows_held(width: int) -> int:
@@ -58,48 +62,70 @@ class Sampled(NamedTuple):
     census: Census
 
 
-def sampled(
-    encoding: Encoding, record: Record, states: Array | None = None, complete: bool = False
-) -> Sampled:
-    """A record's samples, or an `Excerpt` of them: stretches spread from its beginning to its end.
+def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> Sampled:
+    """A record's samples, or if they are too many an `Excerpt` of them.
 
-    `states` spares a projection that was already made. If the outputs are known to be `complete`,
-    only those of the excerpt are read.
+    `states` spares a projection that was already made.
     """
     if len(record) <= rows_held(encoding.width):
         samples = encoding.samples(record, states)
         return Sampled(slice(None), samples, Census.of(samples))
     pieces = _Pieces.of(encoding, record.restaged())
-    every = np.arange(len(pieces.rows))
-    likely = _spread(every)
-    read = np.isin(every, likely) | (not complete)
-    found = pieces.total("Survey", [partial(_survey, k in likely) for k in every], read=read)
-    filled = every[[census is not None for census, _ in found]]
-    require_samples(filled.size, len(record))
-    chosen = _spread(filled)
-    kept = {k: found[k][1] for k in likely}
+    count = len(pieces.rows)
+    # Most records are alike all through, and then this pass can keep the excerpt.
+    likely = _spread(np.ones(count))
+    surveys = pieces.total("Survey", [partial(_survey, k in likely) for k in range(count)])
+    filled = {k: survey for k, survey in enumerate(surveys) if survey}
+    require_samples(len(filled), len(record))
+    chosen = np.array(list(filled))[_spread(_worth(list(filled.values())))].tolist()
     if late := [k for k in chosen if k not in likely]:
         again = pieces.only(late).total("Survey", [partial(_survey, True)] * len(late))
-        kept |= {k: piece for k, (_, piece) in zip(late, again, strict=True)}
+        filled |= zip(late, again, strict=True)
 
-    times, limits, phases = zip(*(found[k][0] for k in filled), strict=True)
+    times, limits, phases = zip(*(survey.census for survey in filled.values()), strict=True)
     extremes = np.sort(np.concatenate(limits), axis=0)[[0, -1]]
     census = Census(Timeline.joined(times), extremes, np.concatenate(phases))
-    joined = Samples.joined([kept[k] for k in chosen])
+    joined = Samples.joined([filled[k].piece for k in chosen])
     samples = Excerpt(**joined.fields, whole=pieces.moments)
     return Sampled(np.r_[*(pieces.rows[k] for k in chosen)], samples, census)
 
 
-def _spread(pieces: Array) -> list[int]:
-    """The last two are among them, since a model keeps the record's end."""
-    return [*pieces[evenly(len(pieces) - 1, _KEPT_PIECES - 1)].tolist(), int(pieces[-1])]
+class _Survey(NamedTuple):
+    """Of a piece: its census, the variances of its states and inputs, and itself if it is kept."""
+
+    census: Census
+    variances: Array
+    piece: Piece | None
 
 
-def _survey(keep: bool, piece: Piece) -> list[tuple[Census | None, Piece | None]]:
+def _survey(keep: bool, piece: Piece) -> list[_Survey | None]:
     if not len(piece):
-        return [(None, None)]
-    census = Census.of(piece)._replace(phases=np.unique(piece.phase.round(3)))
-    return [(census, piece if keep else None)]
+        return [None]
+    # Only the phases beside a part of the cycle that isn't seen matter.
+    phases = np.unique(piece.phase) if piece.period else piece.phase[:1]
+    apart = np.flatnonzero(np.diff(phases) > _NEAR_PHASES)
+    some = np.unique(phases // _NEAR_PHASES, return_index=True)[1]
+    census = Census.of(piece)._replace(phases=phases[np.r_[some, apart, -1]])
+    variances = np.append(piece.states.var(axis=0), piece.inputs.var(axis=0))
+    return [_Survey(census, variances, piece if keep else None)]
+
+
+def _worth(surveys: Sequence[_Survey]) -> Array:
+    """What each piece can teach: its largest share of the unbroken steps, or of any variable's
+    variation in those. A few experiments in a plant's quiet years are what a model must learn."""
+    steps = np.array([len(s.census.times) - 0.99 * len(s.census.times.runs) for s in surveys])
+    amounts = steps[:, None] * [np.append(survey.variances, 1) for survey in surveys]
+    worth = (amounts / (amounts.sum(axis=0) + _STILL * steps.sum())).max(axis=1)
+    return worth if worth.max() > _UNEVEN * np.median(worth) else np.ones(len(worth))
+
+
+def _spread(worth: Array) -> Array:
+    """Positions spread evenly by `worth`, with the last two, since a model keeps the record's end."""
+    places, chance = _KEPT_PIECES - 2, worth[:-2]
+    for _ in range(places if chance.size else 0):
+        chance = np.minimum(chance * places / chance.sum(), 1)
+    taken = np.diff(np.ceil(np.cumsum(chance) - 1e-9), prepend=0) > 0
+    return np.flatnonzero(np.append(taken, [True, True])[-len(worth) :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +143,8 @@ class _Pieces:
         shapes = Shapes(encoding.season, record.times, record.clocks)
         states = Strips.of(record.outputs).map(partial(_encoded, encoding.basis, shapes))
         inputs = Strips.of(record.inputs).map(partial(_encoded, encoding.input_basis, shapes))
+        if len(record) <= _CACHED * rows_held(encoding.width):
+            states = states.computed("Projection")
         rows = cuts(len(record), rows_held(encoding.width) // _KEPT_PIECES)
         return cls(replace(encoding, clocks=record.clocks), record, states, inputs, rows)
 
@@ -129,24 +157,19 @@ class _Pieces:
         functions: Sequence[Callable[[Piece], Any]],
         add: Callable[[Any, Any], Any] = operator.add,
         reach: int = 0,
-        read: Array | None = None,
     ) -> Any:
-        """The sum of what a function makes of each piece, begun `reach` rows early.
-
-        Pieces that aren't to be `read` have no states.
-        """
+        """The sum of what a function makes of each piece, begun `reach` rows early."""
         import dask
 
         encoding, tasks = dask.delayed(self.encoding, traverse=False), []
-        for number, (own, function) in enumerate(zip(self.rows, functions, strict=True)):
+        for own, function in zip(self.rows, functions, strict=True):
             rows = slice(max(own.start - reach, 0), own.stop)
-            states = self.states.rows(rows) if read is None or read[number] else None
             inputs = self.inputs.rows(rows) if self.encoding.input_basis.size else None
             given = partial(as_task, _on_piece, function, self.record.times[rows])
-            tasks.append(dask.delayed(given)(encoding, states, inputs))
+            tasks.append(dask.delayed(given)(encoding, self.states.rows(rows), inputs))
         edges = np.cumsum([0, *(own.stop - own.start for own in self.rows)]).tolist()
         span = min(self.states.graph_rows, self.inputs.graph_rows)
-        return Strips(edges, tasks, span, self.states.local).total(task, add)
+        return Strips(edges, tasks, span, self.states.local and self.inputs.local).total(task, add)
 
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         """The sum of the moments `of` each piece, whose rows look `reach` samples back."""
@@ -170,10 +193,11 @@ def _on_piece(
     function: Callable[[Piece], Any],
     times: Timeline,
     encoding: Encoding,
-    *lazy: Array | None,
+    states: Array,
+    inputs: Array | None,
 ) -> Any:
     phase = encoding.season.phases(times, encoding.clocks)
-    states, inputs = (np.empty((len(times), 0)) if part is None else part for part in lazy)
+    inputs = states[:, :0] if inputs is None else inputs
     return function(Piece(**encoding.complete(times, phase, states, inputs).fields))
 
 

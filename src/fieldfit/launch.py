@@ -15,10 +15,13 @@ from fieldfit.data.record import Record
 from fieldfit.encoding import Encoding
 from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.excerpts import rows_held, sampled
+from fieldfit.methods.delay_map import DelayMap
+from fieldfit.methods.flow import Flow
+from fieldfit.methods.interface import Dynamics
 from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 
-# Without inputs, no dynamics look further back than this beyond their window.
+# Without filters of inputs, no dynamics look further back than this beyond their window.
 LOOKBACK = 256
 
 
@@ -75,19 +78,21 @@ class Launch:
 
 
 def launches(
-    encoding: Encoding, window: int, history: Any, starts: Any, inputs: Any, steps: int = 0
+    encoding: Encoding, dynamics: Dynamics, history: Any, starts: Any, inputs: Any, steps: int = 0
 ) -> list[Launch]:
     """One launch for each run of `history`, at the times `starts` or its last complete sample.
 
     Only so much of a long history is read as the starts, and `steps` after each, can need.
     """
-    whole = encoding.record(history)
+    whole, window = encoding.record(history), dynamics.window
+    filters = encoding.input_layout.cells and not isinstance(dynamics, DelayMap | Flow)
+    back = rows_held(encoding.width) if filters else window + LOOKBACK
     edges = whole.times.find(np.arange(len(whole.clocks) + 1), 0)
     found = []
     for number, clock in enumerate(whole.clocks):
         record = whole.rows(slice(edges[number], edges[number + 1]))
         wanted = None if starts is None else np.ravel(clock.ticks(starts))
-        samples = _samples(encoding, record, window, wanted)
+        samples = _samples(encoding, record, back, wanted)
         at = _positions(samples, clock, window, wanted)
         rows = np.append(record.times.find(number, samples.tick[at]), len(record) - 1)
         ahead = _around(record, rows, 0, len(record) if starts is None else steps)
@@ -111,18 +116,21 @@ def launch_after(
     )
 
 
-def _samples(encoding: Encoding, record: Record, window: int, wanted: Array | None) -> Samples:
+def _samples(encoding: Encoding, record: Record, back: int, wanted: Array | None) -> Samples:
+    """The samples up to `back` rows before the `wanted` ticks, or before the last complete one."""
     if wanted is not None and not wanted.size:
         raise DataError("`starts` is empty. Give times of the history, or leave it out.")
     rows = len(record) if wanted is None else record.times.find(record.times.runs[0], wanted)
-    back = rows_held(encoding.width) if encoding.input_layout.cells else window + LOOKBACK
     part = _around(record, np.atleast_1d(rows), back, 0)
-    try:
+    if len(part) == len(record):
         return encoding.samples(part)
+    try:
+        samples = encoding.samples(part)
     except DataError:
-        if len(part) == len(record):
-            raise
-        return sampled(encoding, record).samples
+        samples = sampled(encoding, record).samples
+    if wanted is None and samples.tick[-1] < part.times.tick[-1]:
+        return _samples(encoding, record, back, samples.tick[-1:])
+    return samples
 
 
 def _around(record: Record, rows: Array, back: int, ahead: int) -> Record:

@@ -48,17 +48,17 @@ def learn_encoding(
     record = record.restaged() if is_long else record
     if reduced:
         areas = cell_areas(runs[0], layout, weights)
-        basis, complete, states = Basis.reduced(record.outputs, shapes, layout, areas, count)
+        basis, states = Basis.reduced(record.outputs, shapes, layout, areas, count)
         if basis.size < (modes or 0):
             raise DataError(
                 f"modes={modes}, but these {len(record)} samples of {len(basis.active)} varying "
                 f"cells hold only {basis.size} modes. Ask for that many or fewer."
             )
     else:
-        basis, complete, states = Basis.plain(record.outputs, shapes)
+        basis, states = Basis.plain(record.outputs, shapes), None
         require_variation(basis.weights)
-    input_basis = Basis.plain(record.inputs, shapes, keep_constant=True).basis
+    input_basis = Basis.plain(record.inputs, shapes, keep_constant=True)
     encoding = Encoding(layout, input_layout, basis, input_basis, cycle, record.clocks)
-    found = sampled(encoding, record, states, complete)
+    found = sampled(encoding, record, states)
     # Only now is it known which rows hold values, and so which seasons were seen.
     return replace(encoding, season=cycle.seen_at(found.census.phases)), record, found

@@ -97,7 +97,7 @@ class Model:
         check_count("steps", steps, 1)
         generator = _generator(rng)
         results = []
-        for launch in launches(self.encoding, self.dynamics.window, history, starts, inputs, steps):
+        for launch in launches(self.encoding, self.dynamics, history, starts, inputs, steps):
             states, ticks, phase = self.forecast_states(launch, steps, members, generator)
             clock = launch.clock
             coords = {
@@ -148,7 +148,7 @@ class Model:
             trailing = self.training.trailing_inputs
             found = [launch_after(self.encoding, window, self.samples, inputs, trailing)]
         else:
-            found = launches(self.encoding, window, history, None, inputs)
+            found = launches(self.encoding, self.dynamics, history, None, inputs)
         results = []
         for launch in found:
             length = int(launch.input_ticks[-1] - launch.end) if steps is None else steps

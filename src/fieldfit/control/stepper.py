@@ -76,7 +76,7 @@ class Stepper:
         if history is None:
             launch = launch_after(model.encoding, model.dynamics.window, model.samples, None)
         else:
-            launch, *others = launches(model.encoding, model.dynamics.window, history, None, None)
+            launch, *others = launches(model.encoding, model.dynamics, history, None, None)
             if others:
                 raise DataError("The history holds several runs. Give one at a time.")
         state = model.dynamics.start(launch.samples, launch.at)[0]

@@ -101,12 +101,13 @@ def _write_csv(result: xr.Dataset, path: Path) -> None:
     columns, quoted = [], False
     for name in names:
         if (dtype := table[name].dtype).kind in "iuf":
-            columns.append(pa.array(table[name].astype(dtype.name)))  # in native byte order
+            native = dtype.name if dtype.itemsize <= 8 else "float64"
+            columns.append(pa.array(table[name].astype(native)))
             continue
         codes, distinct = pd.factorize(table[name])
-        texts = (
-            distinct.map(_as_text) if distinct.inferred_type == "string" else distinct.astype(str)
-        )
+        texts = distinct.astype(str)
+        if distinct.inferred_type in ("string", "bytes") or "mixed" in distinct.inferred_type:
+            texts = texts.map(_as_text)
         quoted |= texts.str.contains('[,"\r\n]').any()
         columns.append(pa.array(texts, pa.string()).take(pa.array(codes, mask=codes < 0)))
     header = pd.DataFrame(columns=[_as_text(str(name)) for name in names])

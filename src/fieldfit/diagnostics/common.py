@@ -19,10 +19,10 @@ FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 
 
 def samples_of(model: Model, data: Any) -> Samples:
-    """The states of `data`, or those that the model kept from its training."""
+    """The states of `data` or an excerpt of them, or those that the model kept from its training."""
     if data is None:
         return model.samples
-    return sampled(model.encoding, model.encoding.record(data)).samples
+    return Samples(**sampled(model.encoding, model.encoding.record(data)).samples.fields)
 
 
 def names_and_scales(model: Model, inputs: bool = False) -> tuple[list[str], Array]:

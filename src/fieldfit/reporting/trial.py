@@ -12,7 +12,7 @@ from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
 from fieldfit.diagnostics.common import history_needed
 from fieldfit.errors import DataError, ExtrapolationWarning
-from fieldfit.excerpts import Census, rows_held, sampled
+from fieldfit.excerpts import rows_held, sampled
 from fieldfit.fitting import refit
 from fieldfit.launch import Launch
 from fieldfit.methods.samples import BY_SAMPLE, Samples
@@ -43,13 +43,14 @@ class Trial:
         """The part of `data` that follows the model's training data, with which it must begin."""
         record = model.encoding.record(data)
         count, own, most = model.training.count, model.samples, rows_held(model.encoding.width)
-        if len(record) > most:  # Only the part about the end of the training data is read.
+        if len(record) > most:  # The end of the training data, and an excerpt of the rest.
             run = min(int(own.run[-1]), len(record.clocks) - 1)
             tick = record.clocks[run].ticks(model.encoding.clock.times(own.tick[-1]))
-            end = int(record.times.find(run, tick))
-            record = record.rows(slice(max(0, end - most // 4), end + most // 4))
-            samples = model.encoding.samples(record)
-            count = int(Census.of(samples).times.find(run, tick)) + 1
+            end = int(record.times.find(run, tick + 1))
+            parts = [model.encoding.samples(record.rows(slice(max(0, end - len(own)), end)))]
+            if end < len(record):
+                parts.append(sampled(model.encoding, record.rows(slice(end, None))).samples)
+            samples, count = Samples.joined(parts), len(parts[0])
         else:
             samples = model.encoding.samples(record)
         if count >= len(samples) or not np.allclose(

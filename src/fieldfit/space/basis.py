@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,25 +48,25 @@ class Basis:
     remainder: Array
 
     @classmethod
-    def plain(cls, matrix: Any, shapes: Array | Shapes, keep_constant: bool = False) -> "Learnt":
+    def plain(cls, matrix: Any, shapes: Array | Shapes, keep_constant: bool = False) -> "Basis":
         """Each column that varies is a state, with standard deviation 1."""
         if not matrix.shape[1]:
             none = np.zeros(0)
-            return Learnt(cls(np.zeros((shapes[:1].shape[1], 0)), none, None, none, none), True)
+            return cls(np.zeros((shapes[:1].shape[1], 0)), none, None, none, none)
         found = Climatology.of(matrix, shapes)
         size = np.sqrt(found.variance)
         if keep_constant:
             level = np.abs(np.nan_to_num(found.coefficients[0]))
             size = np.where(size > 0, size, np.where(level > 0, level, 1.0))
         weights = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
-        basis = cls(found.coefficients, weights, None, np.ones((size > 0).sum()), 0 * size)
-        return Learnt(basis, found.rows == len(matrix) and (found.coverage[size > 0] == 1).all())
+        return cls(found.coefficients, weights, None, np.ones((size > 0).sum()), 0 * size)
 
     @classmethod
     def reduced(
         cls, matrix: Any, shapes: Array | Shapes, layout: Layout, areas: Array, modes: int
-    ) -> "Learnt":
-        """The leading EOFs, with each variable given the same total variance."""
+    ) -> tuple["Basis", Array | None]:
+        """The leading EOFs, with each variable given the same total variance; and the states,
+        if they come with those."""
         sketch, precision = None, np.dtype(float)
         if not is_exact(matrix.shape, isinstance(shapes, Shapes)):
             precision = np.result_type(matrix.dtype, np.float32)
@@ -84,12 +84,11 @@ class Basis:
         total = len(matrix) * found.variance @ weights**2
         anomalies = Anomalies(shapes, found.coefficients, weights, precision)
         coverage = found.coverage[weights > 0]
-        complete = found.rows == len(matrix) and (coverage == 1).all()
         # Missing values count as 0 at first, and then as what ever more of the modes make of them.
         ranks = _FILLING_RANKS if coverage.mean() < _COMPLETE else ()
         if isinstance(shapes, Shapes):
             patterns, squares = long_eofs(matrix, anomalies, modes, total, ranks)
-            return Learnt(cls._of_modes(found, weights, patterns, squares / found.rows), complete)
+            return cls._of_modes(found, weights, patterns, squares / found.rows), None
         patterns, amplitudes = find_eofs(matrix, anomalies, modes, found.sketched, total)
         for rank in ranks:
             anomalies = replace(anomalies, fill=(amplitudes[:, :rank], patterns[:rank]))
@@ -98,7 +97,8 @@ class Basis:
         filled = amplitudes.any(axis=1)
         variances = np.mean(amplitudes[filled] ** 2, axis=0)
         basis = cls._of_modes(found, weights, patterns, variances)
-        return Learnt(basis, complete, amplitudes / np.sqrt(variances[0]) if complete else None)
+        complete = found.rows == len(matrix) and (coverage == 1).all()
+        return basis, amplitudes / np.sqrt(variances[0]) if complete else None
 
     @classmethod
     def _of_modes(
@@ -163,14 +163,6 @@ class Basis:
             state = int(np.abs(np.nan_to_num(maps)).argmax())
             return states[..., state, None] * maps[state]
         return (states.reshape(-1, len(maps)) @ maps).reshape(*states.shape[:-1], maps.shape[1])
-
-
-class Learnt(NamedTuple):
-    """A basis, whether no value that it uses is missing, and the states if they came with it."""
-
-    basis: Basis
-    complete: bool
-    states: Array | None = None
 
 
 def _alike(layout: Layout, areas: Array, variance: Array) -> Array:

@@ -34,7 +34,7 @@ def is_exact(shape: tuple[int, int], is_long: bool) -> bool:
     rows, cells = shape
     if is_long:  # Iteration takes two passes or more.
         return cells <= 2 * _NARROW
-    narrow = _NARROW if rows * cells > _HUGE_VALUES else max(_NARROW, _MOST_EXACT_SIDE // 2)
+    narrow = _NARROW if _is_huge(shape) else max(_NARROW, _MOST_EXACT_SIDE // 2)
     return cells <= narrow or (
         min(shape) <= _MOST_EXACT_SIDE and rows * cells <= _MOST_EXACT_VALUES
     )
@@ -47,7 +47,11 @@ def sketch_size(shape: tuple[int, int], modes: int) -> int:
 
 def tolerance(shape: tuple[int, int]) -> float:
     """The share of all variance that an iteration may have left to gain."""
-    return _SETTLED_IF_HUGE if np.prod(shape) > _HUGE_VALUES else _SETTLED
+    return _SETTLED_IF_HUGE if _is_huge(shape) else _SETTLED
+
+
+def _is_huge(shape: tuple[int, int]) -> bool:
+    return shape[0] * shape[1] > _HUGE_VALUES
 
 
 def find_eofs(
@@ -73,8 +77,7 @@ def _exact(matrix: Any, anomalies: Anomalies, modes: int) -> Eofs:
 
 
 def _iterated(matrix: Any, anomalies: Anomalies, modes: int, sketched: Array, total: float) -> Eofs:
-    settled = tolerance(matrix.shape)
-    width = modes + _OVERSAMPLING * (settled == _SETTLED)
+    settled, width = tolerance(matrix.shape), modes + _OVERSAMPLING * (not _is_huge(matrix.shape))
     series = sketched @ leading_vectors(sketched.T @ sketched, width)
     anomalies = anomalies.rounded_for(np.vecdot(series.T, series.T), width)
     for _ in range(_MOST_ITERATIONS):

@@ -79,6 +79,16 @@ class Strips:
         ]
         return replace(self, tasks=tasks)
 
+    def computed(self, task: str) -> "Strips":
+        """The same strips, held in this process's memory."""
+        import dask
+
+        values = replace(self, tasks=[dask.delayed(list)([each]) for each in self.tasks]).total(
+            task
+        )
+        tasks = [dask.delayed(strip, traverse=False) for strip in values]
+        return Strips(self.edges, tasks, self.edges[-1], True)
+
     def rows(self, rows: slice) -> Any:
         """A task that gives any range of the rows."""
         import dask
