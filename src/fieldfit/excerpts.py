@@ -5,7 +5,7 @@ same data in memory.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from fieldfit.numerics.arrays import Array, cuts
 from fieldfit.numerics.moments import Moments, triangle
 from fieldfit.space.basis import Basis
 from fieldfit.space.season import Shapes
-from fieldfit.space.strips import Strips, as_task
+from fieldfit.space.strips import Strips, shared, total
 
 _PIECE_VALUES, _SHORTEST_PIECE = 2**19, 2048
 _KEPT_PIECES = 16
@@ -55,9 +55,9 @@ class Census(NamedTuple):
 
 
 class Sampled(NamedTuple):
-    """The `samples` of some `rows` of a record, and the `census` of all of it."""
+    """The `samples` of some ranges of `rows` of a record, and the `census` of all of it."""
 
-    rows: slice | Array
+    rows: list[slice]
     samples: Samples
     census: Census
 
@@ -69,25 +69,24 @@ def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> 
     """
     if len(record) <= rows_held(encoding.width):
         samples = encoding.samples(record, states)
-        return Sampled(slice(None), samples, Census.of(samples))
+        return Sampled([slice(0, len(record))], samples, Census.of(samples))
     pieces = _Pieces.of(encoding, record.restaged())
     count = len(pieces.rows)
     # Most records are alike all through, and then this pass can keep the excerpt.
     likely = _spread(np.ones(count))
-    surveys = pieces.total("Survey", [partial(_survey, k in likely) for k in range(count)])
+    surveys = pieces.surveyed(range(count), likely)
     filled = {k: survey for k, survey in enumerate(surveys) if survey}
     require_samples(len(filled), len(record))
     chosen = np.array(list(filled))[_spread(_worth(list(filled.values())))].tolist()
     if late := [k for k in chosen if k not in likely]:
-        again = pieces.only(late).total("Survey", [partial(_survey, True)] * len(late))
-        filled |= zip(late, again, strict=True)
+        filled |= zip(late, pieces.surveyed(late, late), strict=True)
 
     times, limits, phases = zip(*(survey.census for survey in filled.values()), strict=True)
     extremes = np.sort(np.concatenate(limits), axis=0)[[0, -1]]
     census = Census(Timeline.joined(times), extremes, np.concatenate(phases))
     joined = Samples.joined([filled[k].piece for k in chosen])
     samples = Excerpt(**joined.fields, whole=pieces.moments)
-    return Sampled(np.r_[*(pieces.rows[k] for k in chosen)], samples, census)
+    return Sampled([pieces.rows[k] for k in chosen], samples, census)
 
 
 class _Survey(NamedTuple):
@@ -106,8 +105,14 @@ def _survey(keep: bool, piece: Piece) -> list[_Survey | None]:
     apart = np.flatnonzero(np.diff(phases) > _NEAR_PHASES)
     some = np.unique(phases // _NEAR_PHASES, return_index=True)[1]
     census = Census.of(piece)._replace(phases=phases[np.r_[some, apart, -1]])
-    variances = np.append(piece.states.var(axis=0), piece.inputs.var(axis=0))
+    variances = np.append(_variances(piece.states), _variances(piece.inputs))
     return [_Survey(census, variances, piece if keep else None)]
+
+
+def _variances(values: Array) -> Array:
+    """Several times quicker than `var`, and as good for values that are centred already."""
+    sums = np.einsum("rc,rc->c", values, values), np.einsum("rc->c", values)
+    return (sums[0] / len(values) - (sums[1] / len(values)) ** 2).clip(0)
 
 
 def _worth(surveys: Sequence[_Survey]) -> Array:
@@ -120,7 +125,7 @@ def _worth(surveys: Sequence[_Survey]) -> Array:
 
 
 def _spread(worth: Array) -> Array:
-    """Positions spread evenly by `worth`, with the last two, since a model keeps the record's end."""
+    """Positions spread evenly by `worth`, and the last two: a model keeps the record's end."""
     places, chance = _KEPT_PIECES - 2, worth[:-2]
     for _ in range(places if chance.size else 0):
         chance = np.minimum(chance * places / chance.sum(), 1)
@@ -143,46 +148,49 @@ class _Pieces:
         shapes = Shapes(encoding.season, record.times, record.clocks)
         states = Strips.of(record.outputs).map(partial(_encoded, encoding.basis, shapes))
         inputs = Strips.of(record.inputs).map(partial(_encoded, encoding.input_basis, shapes))
-        if len(record) <= _CACHED * rows_held(encoding.width):
+        costly = encoding.reduced or states.graph_rows
+        if costly and len(record) <= _CACHED * rows_held(encoding.width):
             states = states.computed("Projection")
         rows = cuts(len(record), rows_held(encoding.width) // _KEPT_PIECES)
         return cls(replace(encoding, clocks=record.clocks), record, states, inputs, rows)
 
-    def only(self, numbers: Sequence[int]) -> "_Pieces":
-        return replace(self, rows=[self.rows[number] for number in numbers])
+    def surveyed(self, numbers: Sequence[int], kept: Container[int]) -> list[Any]:
+        """The `_Survey` of each of some pieces, or None if it has no complete sample."""
+        functions = {number: partial(_survey, number in kept) for number in numbers}
+        return self._total("Survey", functions, operator.add, 0)
 
-    def total(
+    def _total(
         self,
         task: str,
-        functions: Sequence[Callable[[Piece], Any]],
-        add: Callable[[Any, Any], Any] = operator.add,
-        reach: int = 0,
+        functions: Mapping[int, Callable[[Piece], Any]],
+        add: Callable[[Any, Any], Any],
+        reach: int,
     ) -> Any:
-        """The sum of what a function makes of each piece, begun `reach` rows early."""
-        import dask
+        """The sum of what a function makes of each of some pieces, begun `reach` rows early."""
+        span = min(filter(None, (self.states.graph_rows, self.inputs.graph_rows)), default=None)
+        encoding = shared(self.encoding, span)
+        by_start = {self.rows[number].start: function for number, function in functions.items()}
 
-        encoding, tasks = dask.delayed(self.encoding, traverse=False), []
-        for own, function in zip(self.rows, functions, strict=True):
+        def job(own: slice) -> tuple[Any, ...]:
             rows = slice(max(own.start - reach, 0), own.stop)
+            function = partial(_on_piece, by_start[own.start], self.record.times[rows])
             inputs = self.inputs.rows(rows) if self.encoding.input_basis.size else None
-            given = partial(as_task, _on_piece, function, self.record.times[rows])
-            tasks.append(dask.delayed(given)(encoding, self.states.rows(rows), inputs))
-        edges = np.cumsum([0, *(own.stop - own.start for own in self.rows)]).tolist()
-        span = min(self.states.graph_rows, self.inputs.graph_rows)
-        return Strips(edges, tasks, span, self.states.local and self.inputs.local).total(task, add)
+            return function, encoding, self.states.rows(rows), inputs
+
+        return total(task, [self.rows[number] for number in functions], job, add, span)
 
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         """The sum of the moments `of` each piece, whose rows look `reach` samples back."""
 
-        def total(part: Callable[[Moments], Any], add: Callable[[Any, Any], Any]) -> Any:
-            each = [partial(_moments, of, reach, part)] * len(self.rows)
-            found = self.total("Moments", each, partial(_added, add), reach)
+        def summed(part: Callable[[Moments], Any], add: Callable[[Any, Any], Any]) -> Any:
+            each = dict.fromkeys(range(len(self.rows)), partial(_moments, of, reach, part))
+            found = self._total("Moments", each, partial(_added, add), reach)
             if found is None:
                 raise DataError(f"No sample follows {reach} others without a gap. Fill the gaps.")
             return found
 
-        gram, count, width = total(_sums, _added_sums)
-        return Moments(gram, count, width, lambda: total(operator.attrgetter("root"), _stacked))
+        gram, count, width = summed(_sums, _added_sums)
+        return Moments(gram, count, width, lambda: summed(operator.attrgetter("root"), _stacked))
 
 
 def _encoded(basis: Basis, shapes: Shapes, strip: Array, rows: slice) -> Array:

@@ -138,7 +138,7 @@ def _around(record: Record, rows: Array, back: int, ahead: int) -> Record:
     rows = np.sort(rows)
     groups = np.split(rows, np.flatnonzero(np.diff(rows) > back + ahead + LOOKBACK) + 1)
     ranges = [slice(max(g[0] - back, 0), min(g[-1] + ahead + 1, len(record))) for g in groups]
-    return record.rows(ranges[0] if len(ranges) == 1 else np.r_[*ranges])
+    return record.ranges(ranges)
 
 
 def _positions(samples: Samples, clock: Clock, window: int, wanted: Array | None) -> Array:

@@ -75,6 +75,10 @@ class Record:
         """The same record, in chunks that give whole rows cheaply."""
         return replace(self, outputs=restaged(self.outputs), inputs=restaged(self.inputs))
 
+    def ranges(self, rows: Sequence[slice]) -> "Record":
+        """Several ranges of the rows, in order."""
+        return self.rows(rows[0] if len(rows) == 1 else np.r_[*rows])
+
     def rows(self, rows: slice | np.ndarray) -> "Record":
         """A range of the rows, or rising rows."""
         return Record(self.outputs[rows], self.inputs[rows], self.times[rows], self.clocks)

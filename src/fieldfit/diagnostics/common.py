@@ -19,7 +19,7 @@ FIT_POLYNOMIAL = "Fit ff.Polynomial() for this diagnostic"
 
 
 def samples_of(model: Model, data: Any) -> Samples:
-    """The states of `data` or an excerpt of them, or those that the model kept from its training."""
+    """The states of `data`, or an excerpt; without data, those that the model kept."""
     if data is None:
         return model.samples
     return Samples(**sampled(model.encoding, model.encoding.record(data)).samples.fields)

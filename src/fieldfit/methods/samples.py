@@ -10,6 +10,7 @@ import numpy as np
 from fieldfit.errors import DataError
 from fieldfit.numerics.arrays import Array
 from fieldfit.numerics.moments import Moments
+from fieldfit.numerics.threads import parallel_map
 
 FOLDS = 5
 _PROBE = 4000
@@ -66,7 +67,8 @@ class Samples:
     @staticmethod
     def joined(parts: Sequence["Samples"]) -> "Samples":
         """Samples of one encoding, one after another."""
-        every = {name: np.concatenate([getattr(p, name) for p in parts]) for name in BY_SAMPLE}
+        lists = [[getattr(part, name) for part in parts] for name in BY_SAMPLE]
+        every = dict(zip(BY_SAMPLE, parallel_map(np.concatenate, lists), strict=True))
         if unobserved := [part.unobserved for part in parts if part.unobserved.size]:
             every["unobserved"] = np.concatenate(unobserved)
         return Samples(**parts[0].fields | every)

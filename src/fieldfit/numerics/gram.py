@@ -84,17 +84,37 @@ def _add_tile(work: Array, lower: Array, upper: Array, i: int, j: int, sums: Arr
         sums[row, b3] += t3
 
 
+class _Series(NamedTuple):
+    """Columns that each lie together in `values`, `stride` entries apart."""
+
+    values: Array
+    stride: int
+    columns: int
+
+    @classmethod
+    def of(cls, matrix: Array) -> "_Series":
+        """Rows cut from a matrix that is laid out by columns need no copy."""
+        (rows, columns), size = matrix.shape, np.dtype(float).itemsize
+        if matrix.dtype != float or matrix.strides[0] != size or matrix.strides[1] < size * rows:
+            return cls(np.array(matrix.T, float, order="C").ravel(), rows, columns)
+        stride = matrix.strides[1] // size
+        span = stride * (columns - 1) + rows if columns else 0
+        return cls(np.lib.stride_tricks.as_strided(matrix, (span,), (size,)), stride, columns)
+
+
 @helper
-def _copy(source: Array, start: int, count: int, work: Array, first: int) -> None:
-    for row in range(len(source)):
+def _copy(source: _Series, start: int, count: int, work: Array, first: int) -> None:
+    for row in range(source.columns):
+        offset = np.uint64(start + row * source.stride)
         for k in range(count):
-            work[first + row, k] = source[row, np.uint64(start + k)]
+            work[first + row, k] = source.values[offset + np.uint64(k)]
 
 
 @kernel
 def _accumulate(
-    vectors: Array,
-    targets: Array,
+    vectors: _Series,
+    targets: _Series,
+    samples: int,
     left: Array,
     right: Array,
     lower: Array,
@@ -103,7 +123,7 @@ def _accumulate(
     work: Array,
     sums: Array,
 ) -> None:
-    variables, samples = vectors.shape
+    variables = vectors.columns
     first_target = 1 + variables + left.size
     for start in range(0, samples, _BLOCK):
         count = min(_BLOCK, samples - start)
@@ -129,7 +149,7 @@ def complete_gram(vectors: Array, targets: Array, degree: int) -> Array:
 
     def partial(rows: slice) -> Array:
         sums = np.zeros((size + 1, size + 1))
-        parts = np.ascontiguousarray(vectors[rows].T), np.ascontiguousarray(targets[rows].T)
+        parts = _Series.of(vectors[rows]), _Series.of(targets[rows]), len(vectors[rows])
         # The spare columns put the rows into different cache sets.
         work = aligned_zeros((size + 1, _BLOCK + 8))
         _accumulate(*parts, left, right, lower, upper, reach, work, sums)

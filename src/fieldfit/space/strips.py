@@ -1,8 +1,9 @@
-"""A long matrix as Dask tasks that each hold some whole rows, and sums over such tasks.
+"""A long matrix in strips of whole rows, and sums over those: on threads, or as Dask graphs.
 
 Nothing here is as long as the matrix, so its length costs time but no memory.
 """
 
+import bisect
 import contextvars
 import itertools
 import operator
@@ -17,44 +18,42 @@ from fieldfit import progress
 from fieldfit.data.chunked import Chunked
 from fieldfit.data.layout import empty_matrix
 from fieldfit.numerics.arrays import Array, cuts
-from fieldfit.numerics.threads import in_task, serial_blas, thread_count
+from fieldfit.numerics.threads import in_task, parallel_map, serial_blas, thread_count
 from fieldfit.space.scan import Columns, Kernel, Sums, as_slice, worker_count
 
 _STRIP_ROWS, _FEWEST_VALUES, _MOST_VALUES = 1024, 2**21, 2**23
 _GRAPH_BYTES_A_WORKER = 2**29
-_ADDED_AT_ONCE = 4
+_ADDED_AT_ONCE = _JOBS_A_THREAD = 4
+
+
+Job = Callable[[slice], tuple[Any, ...]]
+"""Gives the function to call for some rows, and then its arguments, which may be Dask tasks."""
 
 
 @dataclass(frozen=True, eq=False)
 class Strips:
-    """Task `k` gives the rows from `edges[k]` to `edges[k + 1]`.
+    """A matrix that is cut at the rows `edges`.
 
     Attributes
     ----------
+    rows
+        Gives any range of the rows: their values, or if they are lazy a task that gives those.
     graph_rows
-        The rows that one graph may span, which bounds what a scheduler can hold at once.
-    local
-        Whether the matrix is in this process's memory, and so isn't worth sending to a cluster.
+        If they are lazy, the rows that one graph may span. It bounds what a scheduler holds.
     """
 
     edges: list[int]
-    tasks: list[Any]
-    graph_rows: int
-    local: bool
+    rows: Callable[[slice], Any]
+    graph_rows: int | None = None
 
     @classmethod
     def of(cls, matrix: Array | Chunked) -> "Strips":
         """The strips of a matrix (rows, cells)."""
-        import dask
-
-        rows, cells = len(matrix), max(matrix.shape[1], 1)
+        cells = max(matrix.shape[1], 1)
         height = int(np.clip(_STRIP_ROWS, _FEWEST_VALUES // cells, _MOST_VALUES // cells)) or 1
-        row_bytes = cells * matrix.dtype.itemsize
         if isinstance(matrix, np.ndarray):
-            parts = cuts(rows, height)
-            tasks = [dask.delayed(matrix[part], traverse=False) for part in parts]
-            edges = [0, *(part.stop for part in parts)]
-            return cls(edges, tasks, thread_count() * _GRAPH_BYTES_A_WORKER // row_bytes, True)
+            return cls([0, *(part.stop for part in cuts(len(matrix), height))], matrix.__getitem__)
+        import dask
 
         columns = list(matrix.in_slabs(height // 2).columns())
         places = [(as_slice(column.cells), as_slice(column.columns)) for column in columns]
@@ -66,58 +65,82 @@ class Strips:
                 edges.append(start + part.stop)
                 tasks.append(dask.delayed(operator.call)(join, slab, part))
         roomy = worker_count() * _GRAPH_BYTES_A_WORKER // matrix.row_bytes
-        return cls(edges, tasks, max(roomy, 2 * max(matrix.heights)), False)
+        return cls(edges, partial(_rows, edges, tasks), max(roomy, 2 * max(matrix.heights)))
+
+    @property
+    def parts(self) -> list[slice]:
+        """Each strip's rows."""
+        return list(map(slice, self.edges, self.edges[1:]))
 
     def map(self, function: Callable[[Array, slice], Any]) -> "Strips":
         """Apply a picklable `function` to each strip and the rows where it lies."""
+        if self.graph_rows is None:
+            return replace(self, rows=lambda rows: function(self.rows(rows), rows))
         import dask
 
-        shared = dask.delayed(function, traverse=False)
-        rows = map(slice, self.edges, self.edges[1:])
-        tasks = [
-            dask.delayed(as_task)(shared, *pair) for pair in zip(self.tasks, rows, strict=True)
-        ]
-        return replace(self, tasks=tasks)
+        once = shared(function, self.graph_rows)
+        tasks = [dask.delayed(_as_task)(once, self.rows(rows), rows) for rows in self.parts]
+        return replace(self, rows=partial(_rows, self.edges, tasks))
+
+    def total(self, task: str, add: Callable[[Any, Any], Any]) -> Any:
+        """The sum of the strips."""
+        return total(task, self.parts, lambda rows: (_same, self.rows(rows)), add, self.graph_rows)
 
     def computed(self, task: str) -> "Strips":
         """The same strips, held in this process's memory."""
-        import dask
-
-        values = replace(self, tasks=[dask.delayed(list)([each]) for each in self.tasks]).total(
-            task
-        )
-        tasks = [dask.delayed(strip, traverse=False) for strip in values]
-        return Strips(self.edges, tasks, self.edges[-1], True)
-
-    def rows(self, rows: slice) -> Any:
-        """A task that gives any range of the rows."""
-        import dask
-
-        first = int(np.searchsorted(self.edges, rows.start, "right")) - 1
-        last = int(np.searchsorted(self.edges, rows.stop))
-        offsets = self.edges[first:last]
-        parts = [slice(max(rows.start - offset, 0), rows.stop - offset) for offset in offsets]
-        return dask.delayed(_stacked)(self.tasks[first:last], parts)
-
-    def total(self, task: str, add: Callable[[Any, Any], Any] = operator.add) -> Any:
-        """The sum of the tasks' results, in order. It is taken where they are computed."""
-        import dask
-
-        where = {"scheduler": "threads", "num_workers": thread_count()} if self.local else {}
-        size = self.graph_rows * len(self.tasks) // self.edges[-1]
-        totals: list[Any] = []
-        for some in cuts(len(self.tasks), size):
-            progress.advance(task, some.start, len(self.tasks))
-            level = self.tasks[some]
-            while len(level) > 1:
-                groups = cuts(len(level), _ADDED_AT_ONCE)
-                level = [dask.delayed(reduce)(add, level[group]) for group in groups]
-            with serial_blas():
-                totals = [reduce(add, [*totals, level[0].compute(**where)])]
-        return totals[0]
+        values = self.map(_listed).total(task, operator.add)
+        return Strips(self.edges, partial(_rows, self.edges, values))
 
 
-def as_task(function: Callable[..., Any], *arguments: Any) -> Any:
+def sweep(task: str, matrix: Array | Chunked, kernel: Kernel) -> Sums:
+    """As `scan` with whole rows, for a `kernel` that gives nothing by row."""
+    return Strips.of(matrix).map(partial(_on_rows, kernel)).total(task, _added)
+
+
+def shared(value: Any, graph_rows: int | None) -> Any:
+    """An argument of many jobs, which a graph then holds only once."""
+    if graph_rows is None:
+        return value
+    import dask
+
+    return dask.delayed(value, traverse=False)
+
+
+def total(
+    task: str,
+    parts: Sequence[slice],
+    job: Job,
+    add: Callable[[Any, Any], Any],
+    graph_rows: int | None,
+) -> Any:
+    """The sum, in order, of the `job` for each part; in graphs if there are `graph_rows`."""
+    rows = sum(part.stop - part.start for part in parts)
+    size = (
+        _JOBS_A_THREAD * thread_count() if graph_rows is None else graph_rows * len(parts) // rows
+    )
+    sums: list[Any] = []
+    for some in cuts(len(parts), size):
+        progress.advance(task, some.start, len(parts))
+        with serial_blas():
+            if graph_rows is None:
+                sums += parallel_map(partial(_as_task, partial(_done, job)), parts[some])
+            else:
+                sums.append(_graph(list(map(job, parts[some])), add).compute())
+        sums = [reduce(add, sums)]
+    return sums[0]
+
+
+def _graph(jobs: Sequence[tuple[Any, ...]], add: Callable[[Any, Any], Any]) -> Any:
+    """The sums are taken where their parts are computed, so that little comes back."""
+    import dask
+
+    level = [dask.delayed(partial(_as_task, function))(*given) for function, *given in jobs]
+    while len(level) > 1:
+        level = [dask.delayed(reduce)(add, level[k]) for k in cuts(len(level), _ADDED_AT_ONCE)]
+    return level[0]
+
+
+def _as_task(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as one of many tasks, with no threads or reports of progress of its own."""
 
     def quietly() -> Any:
@@ -128,9 +151,28 @@ def as_task(function: Callable[..., Any], *arguments: Any) -> Any:
     return contextvars.copy_context().run(quietly)
 
 
-def sweep(task: str, matrix: Array | Chunked, kernel: Kernel) -> Sums:
-    """As `scan` with whole rows, for a `kernel` that gives nothing by row."""
-    return Strips.of(matrix).map(partial(_on_rows, kernel)).total(task, _added)
+def _done(job: Job, rows: slice) -> Any:
+    return operator.call(*job(rows))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _listed(strip: Array, rows: slice) -> list[Array]:
+    return [strip]
+
+
+def _rows(edges: list[int], strips: Sequence[Any], rows: slice) -> Any:
+    first, last = bisect.bisect_right(edges, rows.start) - 1, bisect.bisect_left(edges, rows.stop)
+    if [rows.start, rows.stop] == edges[first : last + 1]:
+        return strips[first]
+    parts = [slice(max(rows.start - edge, 0), rows.stop - edge) for edge in edges[first:last]]
+    if isinstance(strips[0], np.ndarray):
+        return _stacked(strips[first:last], parts)
+    import dask
+
+    return dask.delayed(_stacked)(strips[first:last], parts)
 
 
 def _on_rows(kernel: Kernel, strip: Array, rows: slice) -> Sums:
@@ -158,4 +200,5 @@ def _joined(
 
 
 def _stacked(strips: Sequence[Array], parts: Sequence[slice]) -> Array:
-    return np.concatenate([strip[part] for strip, part in zip(strips, parts, strict=True)])
+    rows = [strip[part] for strip, part in zip(strips, parts, strict=True)]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows)

@@ -76,7 +76,7 @@ class Hindcast:
         first = 0 if test.stop <= most else max(0, test.start - most // 8)
         record = record.rows(slice(first, test.stop))
         rows, self._samples, _ = sampled(model.encoding, record)
-        samples, record = self._samples, record.rows(rows)
+        samples, record = self._samples, record.ranges(rows)
         self._row = self._record.times.find(samples.run, samples.tick)
         self._driving = record.times, np.asarray(record.inputs, float)
         # Times on one axis, on which no forecast reaches from a run into the next.
