@@ -3,7 +3,7 @@
     pip install ".[peers,test]"
     python benchmarks/speed.py [PART ...] [--scratch FOLDER]
 
-All parts take about half an hour, and `store` needs 8 GB of disk. Run nothing else meanwhile.
+All parts take about 20 minutes, and `store` needs 8 GB of disk. Run nothing else meanwhile.
 """
 
 import argparse

@@ -31,7 +31,7 @@ def limits():
         ours = best_time(partial(Moments.of, terms, columns, columns))
         row(f"Quadratic moments, {size} variables", ours, product, flops / rate)
         run = partial(ff.fit(data, CLOSED_FORM).simulate, steps=200, members=1000, rng=0)
-        flops = 2 * 200 * 1000 * 7 * size * len(terms)
+        flops = 2 * 200 * 1000 * 6 * size * len(terms)
         row(f"1,000 noisy runs, {size} variables", best_time(run), product, flops / rate)
     data = field(1500)
     ours = best_time(partial(ff.fit, data, METHOD))
