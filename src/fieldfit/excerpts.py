@@ -29,7 +29,10 @@ _KEPT_PIECES = 16
 _BOOKKEEPING = 4
 # States of up to this many times what is held are still kept, to spare passes over the data.
 _CACHED = 4
-_UNEVEN, _STILL = 2.0, 1e-12
+# The excerpt is spread evenly unless a piece is worth this many times the usual one.
+_UNEVEN = 2.0
+# A variance that is rounding.
+_STILL = 1e-12
 _NEAR_PHASES = 1e-3
 
 
@@ -118,6 +121,7 @@ def _variances(values: Array) -> Array:
 def _worth(surveys: Sequence[_Survey]) -> Array:
     """What each piece can teach: its largest share of the unbroken steps, or of any variable's
     variation in those. A few experiments in a plant's quiet years are what a model must learn."""
+    # A lone sample counts a little, as Volterra can use it.
     steps = np.array([len(s.census.times) - 0.99 * len(s.census.times.runs) for s in surveys])
     amounts = steps[:, None] * [np.append(survey.variances, 1) for survey in surveys]
     worth = (amounts / (amounts.sum(axis=0) + _STILL * steps.sum())).max(axis=1)

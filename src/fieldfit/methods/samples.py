@@ -68,7 +68,9 @@ class Samples:
     def joined(parts: Sequence["Samples"]) -> "Samples":
         """Samples of one encoding, one after another."""
         lists = [[getattr(part, name) for part in parts] for name in BY_SAMPLE]
-        every = dict(zip(BY_SAMPLE, parallel_map(np.concatenate, lists), strict=True))
+        every: dict[str, Any] = dict(
+            zip(BY_SAMPLE, parallel_map(np.concatenate, lists), strict=True)
+        )
         if unobserved := [part.unobserved for part in parts if part.unobserved.size]:
             every["unobserved"] = np.concatenate(unobserved)
         return Samples(**parts[0].fields | every)
