@@ -250,6 +250,20 @@ def test_the_excerpt_finds_a_few_experiments_in_a_quiet_record():
     assert float(response) == pytest.approx(0.8 + 0.5 * 0.8**2, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    "method", [ff.Autoregressive(False, 1, 0, 1, ridge=0, **PLAIN), CLOSED_FORM]
+)
+def test_stormy_spells_bias_neither_the_noise_nor_the_scores(method):
+    kicks = np.random.default_rng(0).normal(size=(100, 500))
+    kicks[5::10] *= 5
+    data = xr.Dataset({"x": ("time", lfilter([1], [1, -0.8], kicks.ravel()))})
+    with long_route(500):
+        model, skill = ff.fit(data, method), ff.validate(data, method, horizon=1)
+    noise = np.sqrt(model.dynamics.noise.covariance.item()) * float(data["x"].std())
+    assert noise == pytest.approx(kicks.std(), rel=0.15)
+    assert skill.scores["rmse"].values.flat[0] == pytest.approx(kicks.std(), rel=0.3)
+
+
 def test_the_excerpt_finds_the_only_unbroken_stretch():
     data = driven(20_000)[["x", "y"]]
     row = np.arange(20_000)

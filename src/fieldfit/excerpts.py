@@ -34,6 +34,7 @@ _UNEVEN = 2.0
 # A variance that is rounding.
 _STILL = 1e-12
 _NEAR_PHASES = 1e-3
+_PARTS = 16
 
 
 def rows_held(width: int) -> int:
@@ -65,10 +66,13 @@ class Sampled(NamedTuple):
     census: Census
 
 
-def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> Sampled:
+def sampled(
+    encoding: Encoding, record: Record, states: Array | None = None, to_learn: bool = False
+) -> Sampled:
     """A record's samples, or if they are too many an `Excerpt` of them.
 
-    `states` spares a projection that was already made.
+    `states` spares a projection that was already made. An excerpt `to_learn` from favours the
+    pieces in which most happens; any other is a fair sample.
     """
     if len(record) <= rows_held(encoding.width):
         samples = encoding.samples(record, states)
@@ -76,24 +80,34 @@ def sampled(encoding: Encoding, record: Record, states: Array | None = None) -> 
     pieces = _Pieces.of(encoding, record.restaged())
     count = len(pieces.rows)
     # Most records are alike all through, and then this pass can keep the excerpt.
-    likely = _spread(np.ones(count))
+    likely = _spread(_chances(np.ones(count)))
     surveys = pieces.surveyed(range(count), likely)
     filled = {k: survey for k, survey in enumerate(surveys) if survey}
     require_samples(len(filled), len(record))
-    chosen = np.array(list(filled))[_spread(_worth(list(filled.values())))].tolist()
+    activity = _worth(list(filled.values()), True)
+    chances = _chances(activity if to_learn else _worth(list(filled.values()), False))
+    # Spread over the kinds of piece, an excerpt errs far less than one spread over time.
+    order = np.argsort(activity, kind="stable")
+    taken = np.sort(order[_spread(chances[order])])
+    chosen = np.array(list(filled))[taken].tolist()
     if late := [k for k in chosen if k not in likely]:
         filled |= zip(late, pieces.surveyed(late, late), strict=True)
 
     times, limits, phases = zip(*(survey.census for survey in filled.values()), strict=True)
     extremes = np.sort(np.concatenate(limits), axis=0)[[0, -1]]
     census = Census(Timeline.joined(times), extremes, np.concatenate(phases))
-    joined = Samples.joined([filled[k].piece for k in chosen])
-    samples = Excerpt(**joined.fields, whole=pieces.moments)
+    kept = [filled[k].piece for k in chosen]
+    # A piece that was twice as likely to be taken counts by half of each of its parts.
+    shares = chances[taken].min() / chances[taken]
+    fair = [np.linspace(_PARTS, 0, len(p)) % 1 <= s for p, s in zip(kept, shares, strict=True)]
+    samples = Excerpt(
+        **Samples.joined(kept).fields, whole=pieces.moments, fair=np.concatenate(fair)
+    )
     return Sampled([pieces.rows[k] for k in chosen], samples, census)
 
 
 class _Survey(NamedTuple):
-    """Of a piece: its census, the variances of its states and inputs, and itself if it is kept."""
+    """Of a piece: its census, the variances of its inputs or else states, and itself if kept."""
 
     census: Census
     variances: Array
@@ -108,7 +122,7 @@ def _survey(keep: bool, piece: Piece) -> list[_Survey | None]:
     apart = np.flatnonzero(np.diff(phases) > _NEAR_PHASES)
     some = np.unique(phases // _NEAR_PHASES, return_index=True)[1]
     census = Census.of(piece)._replace(phases=phases[np.r_[some, apart, -1]])
-    variances = np.append(_variances(piece.states), _variances(piece.inputs))
+    variances = _variances(piece.inputs if piece.input_count else piece.states)
     return [_Survey(census, variances, piece if keep else None)]
 
 
@@ -118,23 +132,31 @@ def _variances(values: Array) -> Array:
     return (sums[0] / len(values) - (sums[1] / len(values)) ** 2).clip(0)
 
 
-def _worth(surveys: Sequence[_Survey]) -> Array:
-    """What each piece can teach: its largest share of the unbroken steps, or of any variable's
-    variation in those. A few experiments in a plant's quiet years are what a model must learn."""
+def _worth(surveys: Sequence[_Survey], to_learn: bool) -> Array:
+    """Each piece's share of the unbroken steps, or `to_learn` of any variable's variation in those
+    if that is larger: a few experiments in a plant's quiet years are what a model must learn."""
     # A lone sample counts a little, as Volterra can use it.
     steps = np.array([len(s.census.times) - 0.99 * len(s.census.times.runs) for s in surveys])
-    amounts = steps[:, None] * [np.append(survey.variances, 1) for survey in surveys]
+    amounts = steps[:, None] * [np.append(survey.variances * to_learn, 1) for survey in surveys]
     worth = (amounts / (amounts.sum(axis=0) + _STILL * steps.sum())).max(axis=1)
     return worth if worth.max() > _UNEVEN * np.median(worth) else np.ones(len(worth))
 
 
-def _spread(worth: Array) -> Array:
-    """Positions spread evenly by `worth`, and the last two: a model keeps the record's end."""
-    places, chance = _KEPT_PIECES - 2, worth[:-2]
-    for _ in range(places if chance.size else 0):
-        chance = np.minimum(chance * places / chance.sum(), 1)
-    taken = np.diff(np.ceil(np.cumsum(chance) - 1e-9), prepend=0) > 0
-    return np.flatnonzero(np.append(taken, [True, True])[-len(worth) :])
+def _chances(worth: Array) -> Array:
+    """Of being in the excerpt: by `worth`, and 1 for the last two, as a model keeps the end."""
+    chances = np.zeros(len(worth))
+    chances[-2:] = 1
+    while (free := chances < 1).any():
+        chances[free] = worth[free] * (_KEPT_PIECES - np.sum(~free)) / worth[free].sum()
+        if chances[free].max() < 1:
+            break
+        chances = chances.clip(max=1)
+    return chances
+
+
+def _spread(chances: Array) -> Array:
+    """Positions that are taken with these chances, and evenly spread."""
+    return np.flatnonzero(np.diff(np.ceil(np.cumsum(chances) - 1e-9), prepend=0))
 
 
 @dataclass(frozen=True, eq=False)

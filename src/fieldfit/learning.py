@@ -59,6 +59,6 @@ def learn_encoding(
         require_variation(basis.weights)
     input_basis = Basis.plain(record.inputs, shapes, keep_constant=True)
     encoding = Encoding(layout, input_layout, basis, input_basis, cycle, record.clocks)
-    found = sampled(encoding, record, states)
+    found = sampled(encoding, record, states, to_learn=True)
     # Only now is it known which rows hold values, and so which seasons were seen.
     return replace(encoding, season=cycle.seen_at(found.census.phases)), record, found

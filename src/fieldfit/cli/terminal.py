@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import signal
 import sys
 import threading
 import warnings
@@ -24,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Collecting garbage among the libraries' objects would be a sixth of a short command.
         gc.set_threshold(100_000, 50, 100)
         atexit.register(gc.freeze)
+        # An orderly exit removes temporary copies and half-written files.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings(), _progress_bar():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")

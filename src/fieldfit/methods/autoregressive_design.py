@@ -232,7 +232,7 @@ class Design:
 
     def _noise(self, image: Expansion, held_out: int | None) -> Noise:
         """The residuals' covariance; with harmonics, each state's variance follows the season."""
-        rows = self._some_rows[self.samples.block[self._some_rows] != held_out]
+        rows = self.samples.noise_rows(self._some_rows, held_out)
         rows = rows[:: 1 + len(rows) // 10_007]
         residual = self.samples.states[rows] - image(self.vectors(rows))
         covariance = residual.T @ residual / max(len(rows), 1)

@@ -146,7 +146,7 @@ class FlowFits:
             moments = self._whole_moments(degree, "finite-difference", True)
         else:
             moments = self.moments(degree, "finite-difference", held_out)
-            rows = rows[self.samples.block[rows] != held_out]
+        rows = self.samples.noise_rows(rows, held_out)
         return Flow.fitted(self._expansion(terms, solve(moments)), self.samples, rows + 1)
 
     def dense(self, degree: int, moments: Moments, ridge: float, conserve: bool) -> Expansion:
@@ -247,8 +247,7 @@ class FlowFits:
 
     def flow(self, tendency: Expansion, derivative: str, held_out: int | None) -> Flow:
         """The tendency with the noise that its errors call for."""
-        rows = self.samples.rows(1)
-        rows = rows[self.samples.block[rows] != held_out]
+        rows = self.samples.noise_rows(self.samples.rows(1), held_out)
         flow = Flow.fitted(tendency, self.samples, rows)
         # A step's error holds the sensors' variance twice. If that is most of it, it must not
         # be mistaken for kicks, which would drive runs off the attractor.

@@ -14,6 +14,7 @@ from fieldfit.numerics.threads import parallel_map
 
 FOLDS = 5
 _PROBE = 4000
+_FEWEST_FAIR = 200
 
 MomentsOf = Callable[["Samples"], Moments | None]
 """Gives the moments of any samples, or None if it can use none. It is sent to a cluster's workers,
@@ -148,6 +149,10 @@ class Samples:
         """Some thousands of `rows`, evenly spread."""
         return self.rows(lag, least)[:: self.count_after(lag) // _PROBE + 1]
 
+    def noise_rows(self, rows: Array, held_out: int | None) -> Array:
+        """Those of `rows` whose errors give the noise of a fit without one block."""
+        return rows if held_out is None else rows[self.block[rows] != held_out]
+
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         """The moments `of` the whole record, whose rows each look `reach` samples back."""
         found = of(self)
@@ -183,11 +188,18 @@ class Samples:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Excerpt(Samples):
     """Stretches of a record that is too long to hold. Candidates are compared on these, and the
-    moments of a final fit come from the `whole`, a `Piece` at a time."""
+    moments of a final fit come from the `whole`, a `Piece` at a time. The samples marked as
+    `fair` stand for all of it, where the others would favour its most active parts."""
 
     whole: Callable[[MomentsOf, int], Moments]
+    fair: Array
 
     cut = True
+
+    def noise_rows(self, rows: Array, held_out: int | None) -> Array:
+        if held_out is None and np.count_nonzero(self.fair[rows]) >= _FEWEST_FAIR:
+            return rows[self.fair[rows]]
+        return super().noise_rows(rows, held_out)
 
     def moments(self, of: MomentsOf, reach: int) -> Moments:
         return self.whole(partial(_of_leading, of, self.size), reach)

@@ -69,8 +69,7 @@ class SparseFit:
         covariance = invert(moments.gram[:-1, :-1])
         errors[self.kept] = np.diag(covariance)
         errors = np.sqrt(errors.clip(0) * self._inflation[:, None]) / self._stride
-        rows = self.samples.rows(1)
-        rows = rows[self.samples.block[rows] != held_out]
+        rows = self.samples.noise_rows(self.samples.rows(1), held_out)
         tendency = Expansion(self.terms, coefficients, self.samples.zero)
         flow = Flow.fitted(tendency, self.samples, rows, self.sensor, not self.explains_data)
         flow = replace(flow, errors=errors)

@@ -95,9 +95,9 @@ class _Series(NamedTuple):
     def of(cls, matrix: Array) -> "_Series":
         """Rows cut from a matrix that is laid out by columns need no copy."""
         (rows, columns), size = matrix.shape, np.dtype(float).itemsize
-        if matrix.dtype != float or matrix.strides[0] != size or matrix.strides[1] < size * rows:
+        stride, off = divmod(matrix.strides[1], size)
+        if matrix.dtype != float or matrix.strides[0] != size or stride < rows or off:
             return cls(np.array(matrix.T, float, order="C").ravel(), rows, columns)
-        stride = matrix.strides[1] // size
         span = stride * (columns - 1) + rows if columns else 0
         return cls(np.lib.stride_tricks.as_strided(matrix, (span,), (size,)), stride, columns)
 
