@@ -13,7 +13,7 @@ from fieldfit.data.read import as_runs
 from fieldfit.data.record import Record
 from fieldfit.data.timeline import Timeline
 from fieldfit.errors import DataError
-from fieldfit.methods.samples import BY_SAMPLE, Samples
+from fieldfit.methods.samples import Samples
 from fieldfit.numerics.arrays import Array
 from fieldfit.space.basis import Basis
 from fieldfit.space.season import Season
@@ -105,8 +105,7 @@ class Encoding:
         driven = np.isfinite(inputs).all(axis=1)
         kept = driven & np.isfinite(states).all(axis=1)
         unobserved = np.column_stack([times.run, times.tick, inputs])[driven & ~kept]
-        complete = {name: getattr(whole, name)[kept] for name in BY_SAMPLE}
-        return replace(whole, **complete, unobserved=unobserved)
+        return replace(whole.take(np.flatnonzero(kept)), unobserved=unobserved)
 
     def scaled_inputs(self, values: Array, phase: Array) -> Array:
         """Inputs (rows, inputs) in the user's units, as dynamics take them."""

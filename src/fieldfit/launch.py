@@ -116,6 +116,11 @@ def launch_after(
     )
 
 
+def history_needed(dynamics: Dynamics, samples: Samples) -> int:
+    """How many samples in a row a run starts from. Inputs take longer to show their effect."""
+    return max(dynamics.window, samples.warmup if samples.input_count else 1)
+
+
 def _samples(encoding: Encoding, record: Record, back: int, wanted: Array | None) -> Samples:
     """The samples up to `back` rows before the `wanted` ticks, or before the last complete one."""
     if wanted is not None and not wanted.size:

@@ -10,7 +10,7 @@ from fieldfit.diagnostics.common import refusal
 from fieldfit.errors import DataError
 from fieldfit.excerpts import Census
 from fieldfit.fitting import KEPT_SAMPLES
-from fieldfit.methods.samples import BY_SAMPLE, Samples
+from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_history import FEWEST, UNUSUAL, WINDOW, tolerance_of
 from fieldfit.methods.volterra_series import VolterraSeries, segments
 from fieldfit.model import Model
@@ -59,9 +59,8 @@ def update(model: Model, data: Any, forgetting: float = 1.0) -> Model:
     tick = new.tick + continues * (new.run == 0) * (old.tick[-1] + 1)
     new = replace(new, tick=tick, run=new.run + len(encoding.clocks) - continues)
     clocks = encoding.clocks + record.clocks[continues:]
-    joined = replace(
-        old, **{n: np.concatenate([getattr(old, n), getattr(new, n)]) for n in BY_SAMPLE}
-    )
+    # The new data's unobserved times are not on the joined time axis.
+    joined = Samples.joined([old, replace(new, unobserved=new.unobserved[:0])])
 
     rows, level = _rows(dynamics, joined, len(old), forgetting)
     was, added = model.training, Training.of(Census.of(new), clocks, ())

@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldfit.errors import DataError
 from fieldfit.excerpts import sampled
+from fieldfit.launch import history_needed
 from fieldfit.methods.delay_map import DelayMap
 from fieldfit.methods.flow import Flow
 from fieldfit.methods.samples import Samples
@@ -106,12 +107,7 @@ def phases_after(model: Model, phase: Array, steps: int) -> Array:
     return (np.asarray(phase)[..., None] + ahead) % 1
 
 
-def history_needed(model: Model, samples: Samples) -> int:
-    """How many samples in a row a run starts from. Inputs take longer to show their effect."""
-    return max(model.dynamics.window, samples.warmup if samples.input_count else 1)
-
-
 def spread_rows(model: Model, samples: Samples, count: int) -> Array:
     """`count` samples, spread evenly over the record, that the model can start from."""
-    rows = samples.rows(history_needed(model, samples) - 1)
+    rows = samples.rows(history_needed(model.dynamics, samples) - 1)
     return rows[np.linspace(0, len(rows) - 1, count).astype(int)]

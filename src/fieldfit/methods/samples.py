@@ -147,7 +147,8 @@ class Samples:
 
     def probe(self, lag: int, least: int = 1) -> Array:
         """Some thousands of `rows`, evenly spread."""
-        return self.rows(lag, least)[:: self.count_after(lag) // _PROBE + 1]
+        rows = self.rows(lag, least)
+        return rows[:: len(rows) // _PROBE + 1]
 
     def noise_rows(self, rows: Array, held_out: int | None) -> Array:
         """Those of `rows` whose errors give the noise of a fit without one block."""
@@ -165,6 +166,10 @@ class Samples:
             return self
         zero = np.delete(self.zero, np.s_[size : self.size])
         return replace(self, states=self.states[:, :size], zero=zero)
+
+    def take(self, rows: slice | Array) -> "Samples":
+        """Some of the samples, as a record of their own."""
+        return Samples(**self.fields | {name: getattr(self, name)[rows] for name in BY_SAMPLE})
 
     def last(self, count: int) -> "Samples":
         """A copy of the last `count` samples."""

@@ -10,12 +10,11 @@ import xarray as xr
 
 from fieldfit.data.clock import Clock
 from fieldfit.data.record import Record
-from fieldfit.diagnostics.common import history_needed
 from fieldfit.errors import DataError, ExtrapolationWarning
 from fieldfit.excerpts import rows_held, sampled
 from fieldfit.fitting import refit
-from fieldfit.launch import Launch
-from fieldfit.methods.samples import BY_SAMPLE, Samples
+from fieldfit.launch import Launch, history_needed
+from fieldfit.methods.samples import Samples
 from fieldfit.model import Model
 from fieldfit.numerics.arrays import Array
 from fieldfit.results import Decoder, time_coordinate
@@ -68,8 +67,7 @@ class Trial:
         """The model's equations, fitted again without the last third of the samples."""
         samples = model.samples if record is None else sampled(model.encoding, record).samples
         unseen = 2 * len(samples) // 3
-        first = {name: getattr(samples, name)[:unseen] for name in BY_SAMPLE}
-        earlier = Samples(**samples.fields | first)
+        earlier = samples.take(slice(unseen))
         dynamics = refit(model.method, earlier)
         return cls(replace(model, dynamics=dynamics, samples=earlier), samples, unseen, record)
 
@@ -78,7 +76,7 @@ class Trial:
         if self.model.dynamics.stride > 1:
             raise DataError("The model skips samples, which only a validation can score.")
         later = self.samples.last(len(self.samples) - self.unseen)
-        whole = Target(np.eye(later.size), later.states, self.model.encoding.basis.lost_variance)
+        whole = Target.all_states(later, self.model.encoding.basis.lost_variance)
         runs = HeldOut(later, whole, None)
         own = runs.score([self.model.dynamics] * len(runs.folds))
         return np.stack([score.by_lead for score in (own, runs.persistence, runs.climatology)])
@@ -86,7 +84,7 @@ class Trial:
     def forecasts(self, horizon: int) -> "Forecasts":
         """Forecasts one after another through the longest unseen stretch; with inputs, one run."""
         model, samples = self.model, self.samples
-        stride, needed = model.dynamics.stride, history_needed(model, model.samples)
+        stride, needed = model.dynamics.stride, history_needed(model.dynamics, model.samples)
         spans = [range(max(s.start + needed, self.unseen) - 1, s.stop) for s in samples.stretches]
         span = max(spans, key=len)
         wanted = _MOST_STEPS if samples.input_count else max(horizon, stride, _FEWEST_STEPS)

@@ -11,7 +11,7 @@ from fieldfit import progress
 from fieldfit.data.record import Record
 from fieldfit.errors import DataError, DivergenceError, ExtrapolationWarning
 from fieldfit.excerpts import rows_held, sampled
-from fieldfit.launch import Launch
+from fieldfit.launch import Launch, history_needed
 from fieldfit.methods.samples import Samples
 from fieldfit.methods.volterra_series import VolterraSeries
 from fieldfit.model import Model
@@ -86,7 +86,7 @@ class Hindcast:
         def ahead(known: Array) -> Array:
             return np.diff(np.searchsorted(known, [times, times + steps], "right"), axis=0)[0]
 
-        warmup = max(model.dynamics.window, model.samples.warmup if samples.input_count else 1)
+        warmup = history_needed(model.dynamics, model.samples)
         last = times[np.searchsorted(samples.run, samples.run, "right") - 1]
         usable = (samples.age >= warmup - 1) & (self._row + 1 >= test.start)
         # A forecast may cross a gap in the outputs, but it needs all its inputs.
